@@ -1,0 +1,48 @@
+"""Writing files so that a crash or a full disk leaves the old version whole."""
+
+import json
+import os
+import secrets
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+
+def cache_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(base) / "rectiflow"
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[IO[bytes]]:
+    """Write beside the target, then rename over it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(target: Path, content: str | bytes) -> None:
+    with replacing(target) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def write_json(target: Path, content: Any) -> None:
+    write(target, json.dumps(content, indent=1) + "\n")
+
+
+def read_json(source: Path) -> Any:
+    return json.loads(source.read_bytes())
+
+
+def printable(path: Path | str) -> str:
+    """A path that can be pasted back into a shell."""
+    return shlex.quote(str(path))

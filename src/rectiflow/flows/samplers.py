@@ -1,0 +1,170 @@
+"""Samplers: solvers of dx/dt = v(x, t), forwards from the source or backwards from the data."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from itertools import count, pairwise
+
+import torch
+from torch import Generator, Tensor
+
+from rectiflow.errors import Failed, require, require_count, require_number
+from rectiflow.flows.fields import Field, ModelField
+from rectiflow.flows.needs import SCORE, Need
+from rectiflow.flows.paths import Path
+from rectiflow.flows.randomness import normal_like
+from rectiflow.flows.schedulers import per_sample
+
+
+def at(t: float, x: Tensor) -> Tensor:
+    return x.new_full((len(x),), t)
+
+
+class Sampler(ABC):
+    needs: tuple[Need, ...] = (Need.VELOCITY,)
+    # Error control mistakes bfloat16 rounding for stiffness, so adaptive solvers get float32.
+    adaptive = False
+
+    @abstractmethod
+    def __call__(
+        self, field: Field, x: Tensor, generator: Generator | None = None, backwards: bool = False
+    ) -> Tensor: ...
+
+
+class FixedStep(Sampler):
+    """Steps along t = 1 − (1 − i/steps)^warp. A warp above 1 is finer near the data."""
+
+    def __init__(self, steps: int = 50, warp: float = 1.0) -> None:
+        require_count("sampler.steps", steps)
+        require_number("sampler.warp", warp, 0.01, 100)
+        self.steps, self.warp = steps, warp
+
+    @abstractmethod
+    def step(
+        self, field: Field, x: Tensor, t: float, h: float, generator: Generator | None
+    ) -> Tensor:
+        """Move x from time t to t + h."""
+
+    def trajectory(
+        self, field: Field, x: Tensor, generator: Generator | None = None, backwards: bool = False
+    ) -> Iterator[Tensor]:
+        """Yield the state at each grid time, from the first to the last."""
+        grid = [1 - (1 - i / self.steps) ** self.warp for i in range(self.steps + 1)]
+        yield x
+        for t, end in pairwise(grid[::-1] if backwards else grid):
+            x = self.step(field, x, t, end - t, generator)
+            yield x
+
+    def __call__(
+        self, field: Field, x: Tensor, generator: Generator | None = None, backwards: bool = False
+    ) -> Tensor:
+        return deque(self.trajectory(field, x, generator, backwards), maxlen=1)[0]
+
+
+class Euler(FixedStep):
+    """x + h v. A MeanFlow model supplies its average velocity over a forward step."""
+
+    def step(
+        self, field: Field, x: Tensor, t: float, h: float, generator: Generator | None
+    ) -> Tensor:
+        if isinstance(field, ModelField):
+            return x + h * field(x, at(t, x), span=max(h, 0))
+        return x + h * field(x, at(t, x))
+
+
+class RungeKutta(FixedStep):
+    """An explicit method, given by the rows `a` and the weights `b` of its Butcher tableau."""
+
+    a: tuple[tuple[float, ...], ...]
+    b: tuple[float, ...]
+
+    def step(
+        self, field: Field, x: Tensor, t: float, h: float, generator: Generator | None
+    ) -> Tensor:
+        slopes: list[Tensor] = []
+
+        def moved(weights: tuple[float, ...]) -> Tensor:
+            return sum((h * w * k for w, k in zip(weights, slopes, strict=True) if w), x)
+
+        for row in self.a:
+            slopes.append(field(moved(row), at(t + h * sum(row), x).clamp(0, 1)))
+        return moved(self.b)
+
+
+class Midpoint(RungeKutta):
+    a = ((), (1 / 2,))
+    b = (0, 1)
+
+
+class Heun(RungeKutta):
+    a = ((), (1,))
+    b = (1 / 2, 1 / 2)
+
+
+class RK4(RungeKutta):
+    a = ((), (1 / 2,), (0, 1 / 2), (0, 0, 1))
+    b = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
+
+
+class SDE(FixedStep):
+    """Euler–Maruyama for dx = (v + ½ g² ∇ log p_t) dt + g dB, which has the ODE's marginals.
+
+    Taking ½ g² = η s W cancels the score's pole, leaving the drift v − η (α' x − α v).
+    """
+
+    needs = (Need.VELOCITY, *SCORE)
+
+    def __init__(self, path: Path, steps: int = 100, warp: float = 1.0, noise: float = 1.0) -> None:
+        super().__init__(steps, warp)
+        require_number("sampler.noise", noise, 0)
+        self.path, self.noise = path, noise
+
+    def step(
+        self, field: Field, x: Tensor, t: float, h: float, generator: Generator | None
+    ) -> Tensor:
+        require(h > 0, "The SDE sampler only runs forwards: choose an ODE sampler.")
+        s = self.path.gaussian_form(per_sample(at(t, x), x))
+        v = field(x, at(t, x))
+        drift = v - self.noise * (s.d_alpha * x - s.alpha * v)
+        g = (2 * self.noise * s.beta * s.wronskian).clamp(min=0).sqrt()
+        return x + h * drift + g * h**0.5 * normal_like(x, generator)
+
+
+class Dopri5(Sampler):
+    """Adaptive Dormand–Prince through torchdiffeq, holding the worst sample to the tolerance."""
+
+    adaptive = True
+
+    def __init__(self, tolerance: float = 1e-5, max_nfe: int = 2000) -> None:
+        require_number("sampler.tolerance", tolerance, 1e-14, 1)
+        require_count("sampler.max_nfe", max_nfe)
+        self.tolerance, self.max_nfe = tolerance, max_nfe
+
+    def __call__(
+        self, field: Field, x: Tensor, generator: Generator | None = None, backwards: bool = False
+    ) -> Tensor:
+        from torchdiffeq import odeint
+
+        calls = count(1)
+
+        def slope(t: Tensor, x: Tensor) -> Tensor:
+            if next(calls) > self.max_nfe:
+                raise Failed(
+                    f"dopri5 used {self.max_nfe} evaluations without finishing: the field is stiff."
+                    " Raise sampler.tolerance or sampler.max_nfe, or use a fixed-step sampler."
+                )
+            v = field(x, t.to(x.dtype).clamp(0, 1).expand(len(x)))
+            if not v.isfinite().all():
+                raise Failed(f"dopri5 met a velocity that is not finite at t = {float(t):.3g}.")
+            return v
+
+        def worst(error: Tensor) -> Tensor:
+            return error.reshape(len(x), -1).square().mean(1).max().sqrt()
+
+        times = x.new_tensor([1, 0] if backwards else [0, 1], dtype=torch.float64)
+        # Without both of the last two options, torchdiffeq evaluates far outside [0, 1].
+        options = {"norm": worst, "step_t": times[1:], "first_step": 0.05}
+        states: Tensor = odeint(
+            slope, x, times, rtol=self.tolerance, atol=self.tolerance, options=options
+        )
+        return states[-1]

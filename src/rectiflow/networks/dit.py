@@ -1,0 +1,67 @@
+"""A diffusion transformer with adaLN-Zero conditioning (Peebles and Xie, arXiv 2212.09748)."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rectiflow.errors import require_count
+from rectiflow.networks.embedding import Embedding, zeroed
+from rectiflow.networks.layers import Attention, Patches
+
+
+def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:]) * (1 + scale) + shift
+
+
+class Residual(nn.Module):
+    """x + gate · branch(modulated x), with shift, scale and gate read from the conditioning."""
+
+    def __init__(self, width: int, branch: nn.Module, dropout: float) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(branch, nn.Dropout(dropout))
+        self.controls = zeroed(nn.Linear(width, 3 * width))
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        shift, scale, gate = self.controls(embedding).chunk(3, -1)
+        update: Tensor = gate * self.branch(modulate(x, shift, scale))
+        return x + update
+
+
+class DiT(nn.Module):
+    def __init__(
+        self,
+        shape: Sequence[int],
+        classes: int = 0,
+        spans: bool = False,
+        width: int = 128,
+        depth: int = 4,
+        patch: int = 4,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        require_count("network.width", width, 2)
+        require_count("network.depth", depth)
+        self.patches = Patches(shape, patch)
+        folded, rows, columns = self.patches.shape
+        self.embedding = Embedding(width, width, classes, spans)
+        self.first = nn.Linear(folded, width)
+        self.position = nn.Parameter(0.2 * torch.randn(rows * columns, width))
+        self.layers = nn.ModuleList()
+        for _ in range(depth):
+            mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+            for branch in (Attention(width, start_at_zero=False), mlp):
+                self.layers.append(Residual(width, branch, dropout))
+        self.controls = zeroed(nn.Linear(width, 2 * width))
+        self.last = zeroed(nn.Linear(width, folded))
+
+    def forward(
+        self, x: Tensor, t: Tensor, label: Tensor | None = None, span: Tensor | None = None
+    ) -> Tensor:
+        embedding = self.embedding(t, label, span)[:, None]
+        h = self.first(self.patches.fold(x).flatten(2).mT) + self.position
+        for layer in self.layers:
+            h = layer(h, embedding)
+        h = self.last(modulate(h, *self.controls(embedding).chunk(2, -1)))
+        return self.patches.unfold(h.mT.unflatten(2, self.patches.shape[1:]))

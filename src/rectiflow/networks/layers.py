@@ -1,0 +1,45 @@
+"""Layers that the image networks share."""
+
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rectiflow.errors import require, require_count
+from rectiflow.networks.embedding import zeroed
+
+
+class Patches(nn.Module):
+    """Folds each size × size patch of an image into channels, and back."""
+
+    def __init__(self, shape: Sequence[int], size: int) -> None:
+        super().__init__()
+        require(len(shape) == 3, f"This network takes images, not shape {shape}: use network=mlp.")
+        require_count("network.patch", size)
+        self.size, self.height, self.width = size, shape[1], shape[2]
+        self.shape = (shape[0] * size**2, -(-self.height // size), -(-self.width // size))
+
+    def fold(self, x: Tensor) -> Tensor:
+        padding = (0, -self.width % self.size, 0, -self.height % self.size)
+        return F.pixel_unshuffle(F.pad(x, padding), self.size)
+
+    def unfold(self, x: Tensor) -> Tensor:
+        return F.pixel_shuffle(x, self.size)[..., : self.height, : self.width]
+
+
+class Attention(nn.Module):
+    """Fused multi-head self-attention over (n, tokens, width)."""
+
+    def __init__(self, width: int, head_width: int = 64, start_at_zero: bool = True) -> None:
+        super().__init__()
+        self.heads = width // head_width if width % head_width == 0 else 1
+        self.project = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+        if start_at_zero:
+            zeroed(self.merge)
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.project(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        heads = F.scaled_dot_product_attention(q, k, v)
+        merged: Tensor = self.merge(heads.transpose(1, 2).flatten(2))
+        return merged

@@ -1,0 +1,114 @@
+"""A U-Net in the layout of Ho et al., arXiv 2006.11239."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rectiflow.errors import require, require_count
+from rectiflow.networks.embedding import Embedding, zeroed
+from rectiflow.networks.layers import Attention, Patches
+
+
+def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+
+
+class Norm(nn.LayerNorm):
+    """Normalises each pixel's channels. On channels-last memory it is much faster than GroupNorm."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+
+
+class Block(nn.Module):
+    """Two convolutions around the conditioning, as a residual; then optional attention."""
+
+    def __init__(self, inputs: int, outputs: int, width: int, dropout: float, attend: bool) -> None:
+        super().__init__()
+        self.first = nn.Sequential(Norm(inputs), nn.SiLU(), convolution(inputs, outputs))
+        self.condition = nn.Linear(width, outputs)
+        self.second = nn.Sequential(
+            Norm(outputs), nn.SiLU(), nn.Dropout(dropout), zeroed(convolution(outputs, outputs))
+        )
+        self.skip = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
+        self.norm = Norm(outputs) if attend else nn.Identity()
+        self.attention = Attention(outputs) if attend else None
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        x = self.skip(x) + self.second(self.first(x) + self.condition(embedding)[..., None, None])
+        if self.attention is not None:
+            x = x + self.attention(self.norm(x).flatten(2).mT).mT.unflatten(2, x.shape[2:])
+        return x
+
+
+class UNet(nn.Module):
+    """One level per entry of `channels`, each at half the resolution of the last.
+
+    `attention` lists the levels that attend, counted from 0; the middle always does. A `patch`
+    above 1 folds pixels into channels first, which cuts the work by about its square.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        classes: int = 0,
+        spans: bool = False,
+        channels: Sequence[int] = (32, 48),
+        blocks: int = 1,
+        attention: Sequence[int] = (),
+        patch: int = 2,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        require_count("network.blocks", blocks)
+        levels = range(len(channels))
+        require(set(attention) <= set(levels), f"network.attention lists levels of {[*levels]}.")
+        self.patches = Patches(shape, patch)
+        width, folded = 4 * channels[0], self.patches.shape[0]
+        self.embedding = Embedding(channels[0], width, classes, spans)
+        self.first = convolution(folded, channels[0])
+
+        skips = [channels[0]]
+        self.down = nn.ModuleList()
+        for level, c in enumerate(channels):
+            if level:
+                self.down.append(convolution(skips[-1], skips[-1], stride=2))
+                skips.append(skips[-1])
+            for _ in range(blocks):
+                self.down.append(Block(skips[-1], c, width, dropout, level in attention))
+                skips.append(c)
+
+        now = channels[-1]
+        self.middle = nn.ModuleList(Block(now, now, width, dropout, a) for a in (True, False))
+        self.up = nn.ModuleList()
+        for level, c in reversed(list(enumerate(channels))):
+            for _ in range(blocks + 1):
+                self.up.append(Block(now + skips.pop(), c, width, dropout, level in attention))
+                now = c
+            if level:
+                self.up.append(convolution(c, c))
+        self.last = nn.Sequential(Norm(now), nn.SiLU(), zeroed(convolution(now, folded)))
+        self.gains = zeroed(nn.Linear(width, 2))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(
+        self, x: Tensor, t: Tensor, label: Tensor | None = None, span: Tensor | None = None
+    ) -> Tensor:
+        embedding = self.embedding(t, label, span)
+        h = self.first(self.patches.fold(x).contiguous(memory_format=torch.channels_last))
+        skips = [h]
+        for layer in self.down:
+            h = layer(h, embedding) if isinstance(layer, Block) else layer(h)
+            skips.append(h)
+        for layer in self.middle:
+            h = layer(h, embedding)
+        for layer in self.up:
+            if isinstance(layer, Block):
+                h = layer(torch.cat([h, skips.pop()], 1), embedding)
+            else:
+                h = layer(F.interpolate(h, skips[-1].shape[2:]))
+        # Near the data, flat regions need the input back with a gain that depends sharply on t.
+        gain, skip = self.gains(embedding).to(x.dtype)[..., None, None].chunk(2, 1)
+        return (1 + gain) * self.patches.unfold(self.last(h)) + skip * x
