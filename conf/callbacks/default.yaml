@@ -1,0 +1,29 @@
+# Each measures on `samples` after a round and on `quick` during it, where it has a meaning.
+loss:
+  _target_: rectiflow.training.callbacks.HeldOutLoss
+  samples: 10000
+  quick: 2048
+field_error:
+  _target_: rectiflow.training.callbacks.FieldError
+  samples: 20000
+  quick: 2048
+straightness:
+  _target_: rectiflow.training.callbacks.Straightness
+  samples: 2048
+  quick: 256
+  steps: 50
+w2:
+  _target_: rectiflow.training.callbacks.Wasserstein
+  samples: 2048
+  quick: 256
+  steps: [1, 2, 4, 8]
+fid:
+  _target_: rectiflow.training.callbacks.FID
+  samples: 2048
+  quick: 256
+  steps: [1, 2, 4, 8]
+pictures:
+  _target_: rectiflow.training.callbacks.Pictures
+  samples: 2048
+  quick: 512
+  steps: [1, 2, 4]

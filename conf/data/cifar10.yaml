@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - override /optimizer: muon
+  - override /features: inception
+  - override /recipe: large_images
+  - override /network: unet
+
+data:
+  _target_: rectiflow.data.named.CIFAR10
+  root: null # null is $RECTIFLOW_DATA, or else the cache folder
+  flip: true
+network:
+  channels: [128, 256, 256]
+  blocks: 2
+  attention: [1]
+  patch: 1
+  dropout: 0.1

@@ -1,0 +1,13 @@
+# @package _global_
+defaults:
+  - override /optimizer: muon
+  - override /features: dinov2
+  - override /recipe: small_images
+  - override /network: unet
+
+data:
+  _target_: rectiflow.data.folder.Folder
+  path: ???
+  size: 32 # images are cropped to a square, then resized
+  channels: 3
+  flip: false

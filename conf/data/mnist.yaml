@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /optimizer: muon
+  - override /features: classifier
+  - override /recipe: small_images
+  - override /network: unet
+
+data:
+  _target_: rectiflow.data.named.MNIST
+  root: null # null is $RECTIFLOW_DATA, or else the cache folder
+  flip: false

@@ -1,0 +1,2 @@
+_target_: rectiflow.metrics.classifier.Classifier
+steps: 2000

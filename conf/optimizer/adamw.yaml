@@ -1,0 +1,5 @@
+_target_: torch.optim.AdamW
+lr: 1.0e-3
+betas: [0.9, 0.99]
+weight_decay: 0.0
+fused: true

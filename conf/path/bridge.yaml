@@ -1,0 +1,2 @@
+_target_: rectiflow.flows.Bridge
+sigma: 0.5

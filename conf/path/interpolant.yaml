@@ -1,0 +1,2 @@
+_target_: rectiflow.flows.Interpolant
+sigma: 0.0 # constant blur

@@ -1,0 +1,2 @@
+_target_: rectiflow.flows.Polynomial
+power: 2.0

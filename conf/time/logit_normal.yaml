@@ -1,0 +1,3 @@
+_target_: rectiflow.flows.LogitNormal
+mean: 0.0
+std: 1.0

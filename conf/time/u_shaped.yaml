@@ -1,0 +1,2 @@
+_target_: rectiflow.flows.UShaped
+sharpness: 4.0

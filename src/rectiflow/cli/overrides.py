@@ -1,0 +1,90 @@
+"""KEY=VALUE arguments of the commands that start from a stored run."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rectiflow.cli.settings import PATH_KEYS, anchor_paths, validate
+from rectiflow.errors import Refused, require
+from rectiflow.runs.catalogue import choices, suggestion
+from rectiflow.runs.folder import Run
+from rectiflow.runs.parts import leaves
+
+# What any command may change, since it does not alter the result.
+PLACEMENT = ("trainer.devices", "trainer.accelerator", "trainer.precision", "evaluation.batch_size")
+
+
+def split(arguments: list[str]) -> tuple[list[Path], dict[str, str]]:
+    """Folders and overrides. A folder is told by existing, so its name may hold an equals sign."""
+    folders = [a for a in arguments if "=" not in a or Path(a).is_dir()]
+    for flag in [a for a in folders if a.startswith("-") and not Path(a).is_dir()]:
+        raise Refused(f"Write options as KEY=VALUE, not {flag}. See --help.")
+    pairs = (a.split("=", 1) for a in arguments if a not in folders)
+    return [Path(a).expanduser() for a in folders], {key.lstrip("+"): value for key, value in pairs}
+
+
+def parse(key: str, text: str) -> Any:
+    if key in PATH_KEYS:
+        return text
+    try:
+        return OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[call-overload,index]
+    except (yaml.YAMLError, OmegaConfBaseException) as error:
+        raise Refused(f"Cannot read the value of {key}={text}.") from error
+
+
+def flag(overrides: dict[str, str], key: str) -> bool:
+    value = overrides.pop(key, "false").lower()
+    require(value in ("true", "false"), f"{key} is true or false, not {value!r}.")
+    return value == "true"
+
+
+def one_folder(arguments: list[str]) -> tuple[Path, dict[str, str]]:
+    folders, overrides = split(arguments)
+    require(len(folders) == 1, "Give one run folder, then any KEY=VALUE options. See --help.")
+    return folders[0], overrides
+
+
+def choice(run: Run, group: str, name: str) -> Any:
+    own = (
+        Path(folder, group).glob("*.yaml") for folder in run.results["import_path"] if run.trusted
+    )
+    files = choices(group) | {file.stem: file for found in own for file in found}
+    require(
+        name in files,
+        f"There is no {group} {name}.{suggestion(name, files)} Choices: {', '.join(files)}.",
+    )
+    return OmegaConf.load(files[name])
+
+
+def changed_config(
+    run: Run, overrides: dict[str, str], allowed: Collection[str], options: Collection[str] = ()
+) -> DictConfig:
+    """The run's config with the overrides, each of which must lie under an `allowed` key."""
+    config = run.config.copy()
+    # A group is chosen before its keys are set, whatever order they were typed in.
+    for key, text in sorted(overrides.items(), key=lambda item: not choices(item[0])):
+        known = [name for name, _ in leaves(OmegaConf.to_container(config))]
+        permitted = [n for n in [*known, key] if any(f"{n}.".startswith(f"{a}.") for a in allowed)]
+        exists = any(f"{name}.".startswith(f"{key}.") for name in known)
+        if not exists or key not in permitted:
+            others = {*permitted, *allowed, *options} - {key}
+            problem = (
+                f"{key} cannot be changed by this command." if exists else f"There is no key {key}."
+            )
+            raise Refused(f"{problem}{'' if exists else suggestion(key, others)} See --help.")
+        value = choice(run, key, text) if choices(key) and text != "null" else parse(key, text)
+        OmegaConf.update(config, key, value, merge=False)
+    anchor_paths(config)
+    validate(config)
+    return config
+
+
+def for_sampling(overrides: dict[str, str]) -> dict[str, str]:
+    """After training, `scheduler` can only mean the one to sample under."""
+    return {
+        f"sampling_{k}" if k.split(".")[0] == "scheduler" else k: v for k, v in overrides.items()
+    }

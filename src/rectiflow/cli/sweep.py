@@ -1,0 +1,88 @@
+"""What happens around a multirun: its folder, its record, its signals and its comparison."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from rectiflow.errors import Failed, Refused
+from rectiflow.files import printable, read_json, write_json
+from rectiflow.runs.folder import locked, require_unused
+from rectiflow.training.launch import is_leader, leaders
+from rectiflow.training.stopping import SIGNALS, STOP
+
+
+def continuing() -> bool:
+    """Whether finding this very run in its folder is expected: on resume, or SLURM's requeue."""
+    return "RECTIFLOW_RESUME" in os.environ or int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
+
+
+def pass_signal_on(number: int, frame: Any) -> None:
+    """A parallel launcher's jobs must save before it ends, so they are asked and not killed."""
+    STOP.note(number, frame)
+    for child in multiprocessing.active_children():
+        os.kill(child.pid or 0, signal.SIGTERM)
+
+
+class Sweep(Callback):
+    """Hydra builds this callback, so what it learns is kept on the class."""
+
+    arguments: list[str]
+    folder: Path | None = None
+    held = ExitStack()
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        folder = Path(config.hydra.sweep.dir)
+        try:
+            if is_leader():
+                self.claim(folder, config)
+        except (Refused, OSError) as error:  # Hydra would only warn, and go on.
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(2)
+        Sweep.folder = leaders(folder)
+        for number in SIGNALS:
+            signal.signal(number, pass_signal_on)
+
+    def claim(self, folder: Path, config: DictConfig) -> None:
+        if not continuing():
+            require_unused(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        self.held.enter_context(locked(folder))
+        if (folder / "sweep.json").exists():
+            return
+        params = config.hydra.sweeper.get("params") or {}
+        texts = [*(f"{key}={value}" for key, value in params.items()), *config.hydra.overrides.task]
+        parsed = {o.key_or_group: o for o in OverridesParser.create().parse_overrides(texts)}
+        record = {
+            "arguments": self.arguments,
+            "directory": os.getcwd(),
+            "group": folder.resolve().name,
+            "varying": [key for key, override in parsed.items() if override.is_sweep_override()],
+        }
+        write_json(folder / "sweep.json", record)
+
+
+def job_identity(folder: Path, overrides: list[str]) -> dict[str, str]:
+    record = read_json(folder / "sweep.json")
+    varying = [text for text in overrides if text.split("=")[0].lstrip("+") in record["varying"]]
+    return {"name": " ".join(varying) or record["group"], "group": record["group"]}
+
+
+def conclude(folder: Path) -> None:
+    from rectiflow.cli.compare import compare
+    from rectiflow.runs.comparison import find_runs
+
+    runs = find_runs(folder)
+    failed = sum(run.results["status"] != "finished" for run in runs)
+    if any(run.results["rounds"] for run in runs):
+        print()
+        compare([folder], folder)
+    if failed:
+        raise Failed(f"{failed} of the {len(runs)} jobs in {printable(folder)} did not finish.")

@@ -1,0 +1,156 @@
+"""rectiflow train"""
+
+import json
+import math
+import os
+import secrets
+import sys
+import time
+import traceback
+from hashlib import sha256
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from rectiflow.cli.composition import drop_leftovers, run_hydra
+from rectiflow.cli.job import chosen_metric, execute, in_parallel, print_summary, reuse_training
+from rectiflow.cli.resume import reopen
+from rectiflow.cli.settings import anchor_paths
+from rectiflow.cli.sweep import Sweep, conclude, continuing, job_identity
+from rectiflow.errors import Failed, Refused, require
+from rectiflow.files import printable
+from rectiflow.runs.folder import Busy, Run
+from rectiflow.training.launch import die_with, is_leader, leaders
+from rectiflow.training.stopping import STOP, Stopped
+
+
+def main(arguments: list[str]) -> None:
+    os.environ["RECTIFLOW_FOLDER"] = leaders(folder_name(arguments))
+    Sweep.arguments, Sweep.folder = arguments, None
+    try:
+        with STOP.listening(wait=True), Sweep.held:
+            run_hydra(job, arguments)
+        STOP.check()
+    except Stopped:
+        if Sweep.folder and is_leader():
+            print(
+                f"Continue the sweep with: rectiflow resume {printable(Sweep.folder)}",
+                file=sys.stderr,
+            )
+        raise
+    if Sweep.folder and is_leader():
+        conclude(Sweep.folder)
+
+
+def folder_name(arguments: list[str]) -> str:
+    """Unique, except that a SLURM batch job finds its own folder again when it is requeued."""
+    if "SLURM_JOB_ID" in os.environ and not sys.stdout.isatty():
+        return (
+            f"slurm-{os.environ['SLURM_JOB_ID']}-{sha256(repr(arguments).encode()).hexdigest()[:6]}"
+        )
+    return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(3)}"
+
+
+def job(config: DictConfig) -> float:
+    """Hydra's task. It is a thin parent: the work happens in `execute`."""
+    if HydraConfig.get().mode == RunMode.MULTIRUN:
+        return sweep_job(config)
+    STOP.check()
+    run = claim(config)
+    try:
+        execute(run)
+    except Refused:
+        if is_leader() and not run.file("data.json").exists():
+            run.discard()
+        raise
+    if not is_leader():
+        return math.nan
+    print_summary(run)
+    return chosen_metric(run)
+
+
+def sweep_job(config: DictConfig) -> float:
+    """A job that fails returns NaN, so that the others go on."""
+    hydra = HydraConfig.get()
+    if in_parallel():
+        STOP.listen()
+        die_with(os.getppid())
+    identity = job_identity(Path(hydra.sweep.dir), hydra.overrides.task)
+    title, value = f"job {hydra.job.num} ({identity['name']})", math.nan
+    try:
+        STOP.check()
+        run = claim(config, **identity)
+        if is_leader() and run.results["status"] == "new":
+            reuse_training(run)
+        if leaders(
+            len(run.results["rounds"]) < len(run.stages) or run.results["status"] != "finished"
+        ):
+            execute(run)
+        if is_leader():
+            value = chosen_metric(run)
+            print(f"{title}: finished", flush=True)
+    except Stopped:
+        if not in_parallel():  # There, raising would make the launcher kill jobs that are saving.
+            raise
+    except Busy:
+        raise
+    except Exception as error:
+        if not isinstance(error, Refused | Failed | OSError):
+            traceback.print_exc()
+        print(f"{title}: {error}", file=sys.stderr, flush=True)
+    return leaders(value)  # type: ignore[no-any-return]
+
+
+def claim(config: DictConfig, **identity: str) -> Run:
+    """Write the resolved config into the job's folder, which must not hold another run."""
+    hydra = HydraConfig.get()
+    folder = Path(os.path.relpath(hydra.runtime.output_dir))
+    folder = folder.resolve() if ".." in folder.parts else folder
+    own = [
+        source.path for source in hydra.runtime.config_sources if source.provider == "command-line"
+    ]
+    import_path = [*own, os.getcwd()]
+    problem = None
+    if is_leader():
+        try:
+            if continuing() and (folder / "results.json").exists():
+                resume_in_place(folder, [*hydra.overrides.task])
+            else:
+                choices = {k: v for k, v in hydra.runtime.choices.items() if "/" not in k}
+                Run.create(
+                    folder,
+                    resolved(config, hydra.overrides.task),
+                    overrides=[*hydra.overrides.task],
+                    choices=choices,
+                    import_path=import_path,
+                    **identity,
+                )
+                if continuing():
+                    resume_in_place(folder, [*hydra.overrides.task])
+        except Refused as error:
+            problem = error
+    if problem := leaders(problem):
+        raise problem
+    return Run.open(folder, trust=True)
+
+
+def resolved(config: DictConfig, overrides: list[str]) -> DictConfig:
+    for key in OmegaConf.missing_keys(config):
+        raise Refused(f"{key} is required here: add {key}=...")
+    plain = OmegaConf.create(OmegaConf.to_container(config, resolve=True))
+    assert isinstance(plain, DictConfig)
+    drop_leftovers(plain, overrides)
+    anchor_paths(plain)
+    return plain
+
+
+def resume_in_place(folder: Path, overrides: list[str]) -> None:
+    # Without an order from `resume`, SLURM has requeued the user's own command.
+    order = json.loads(os.environ.get("RECTIFLOW_RESUME", '{"trust": "true"}'))
+    require(
+        Run.open(folder).results["overrides"][: len(overrides)] == overrides,
+        f"{folder} holds a run with other settings. Resume that run by itself.",
+    )
+    reopen(folder, order)

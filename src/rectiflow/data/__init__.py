@@ -1,0 +1,1 @@
+"""Data sets as tensors, the DataModules that load them, and the pairs drawn from them."""

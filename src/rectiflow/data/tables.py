@@ -1,0 +1,212 @@
+"""Reading a table, or an array of images, into the model's units."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from rectiflow.data import frames
+from rectiflow.data.frames import UNNAMED, Options
+from rectiflow.data.layout import is_number
+from rectiflow.data.points import Points
+from rectiflow.errors import Refused, require
+from rectiflow.flows.randomness import stream
+from rectiflow.flows.units import Units
+from rectiflow.progress import note
+
+__all__ = ["Options", "Table", "read_table"]
+
+TEXT = (".csv", ".tsv", ".txt", ".tab", ".dat")
+INDEX_NAME = re.compile(r"(unnamed.*|index|idx|id|row|no\.?|nr\.?|#|level_0)", re.IGNORECASE)
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?"}
+MAX_CLASSES = 10_000
+
+
+@dataclass
+class Table:
+    points: Points
+    classes: list[str]
+    columns: list[str] = field(default_factory=list)
+    units: Units = field(default_factory=Units)
+
+
+def read_table(
+    path: Path, options: Options, expected: Sequence[str] = (), raw_images: bool = False
+) -> Table:
+    """`expected` columns are taken by name if the file has them, in place of `options.columns`."""
+    require(path.is_file(), f"{path} is not a file. Check the path.")
+    suffix = path.suffix.lower()
+    try:
+        if suffix in TEXT:
+            return collect(path, frames.text_frames(path, options), options, expected)
+        require(
+            (options.separator, options.decimal, options.header) == (None,) * 3,
+            "data.separator, data.decimal and data.header are for text files: leave them out.",
+        )
+        if suffix in (".parquet", ".pq"):
+            return collect(path, frames.parquet_frames(path), options, expected)
+        require(suffix in (".npy", ".npz"), f"Save {path} as CSV, TSV, Parquet, NPY or NPZ.")
+        values, labels = frames.open_arrays(path, options)
+        if values.ndim in (3, 4):
+            require(options.columns is None, f"{path} holds images: leave data.columns out.")
+            return image_table(path, values, labels, raw_images)
+        stream = frames.array_frames(path, values, labels, options.label)
+        return collect(path, stream, options, expected)
+    except Refused:
+        raise
+    except UnicodeDecodeError as error:
+        raise Refused(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    except (ValueError, EOFError, BadZipFile) as error:
+        raise Refused(f"Cannot read {path}: {str(error).strip()}") from error
+
+
+def choose_columns(
+    path: Path, frame: pd.DataFrame, options: Options, expected: Sequence[str]
+) -> list[str]:
+    present = [
+        name for name in frame.columns if not name.startswith(UNNAMED) or frame[name].count()
+    ]
+    wanted = options.columns
+    if expected and not {*frames.numbered(len(present))} & {*present, *expected}:
+        wanted = [*expected]
+    for name in [*(wanted or []), *([options.label] if options.label else [])]:
+        require(
+            name in present, f"{path} has no column {name!r}. It has: {', '.join(present[:50])}."
+        )
+    require(options.label not in (wanted or []), "data.label cannot also be one of data.columns.")
+    if wanted:
+        return wanted
+    first = frame[present[0]]
+    counts = pd.api.types.is_numeric_dtype(first) and len(first) > 2 and first.iloc[0] in (0, 1)
+    counts = counts and bool((first.diff().iloc[1:] == 1).all())
+    if present[0] != options.label and len(present) > 1:
+        if present[0].lower().startswith("unnamed") or (
+            counts and INDEX_NAME.fullmatch(present[0])
+        ):
+            note(f"{path.name}: the first column is an index, and is left out.")
+            present = present[1:]
+        else:
+            require(
+                not (counts and present[0] == "x0"),
+                f"The first column of {path} counts the rows. Say which columns are data, as in"
+                f" data.columns=[{','.join(present[1:3])}].",
+            )
+    columns = [name for name in present if name != options.label]
+    require(columns, f"{path} has no column besides the label.")
+    return columns
+
+
+def numbers(path: Path, frame: pd.DataFrame) -> NDArray[np.float64]:
+    """The frame's values, or a message that names the first cell that is not a finite number."""
+
+    def refuse(name: str, row: Any) -> None:
+        cell, where = str(frame.at[row, name]).strip(), f"Row {row}, column {name!r} of {path}"
+        if cell.lower() in MISSING:
+            raise Refused(f"{where} has no value. Fill it in, or remove the row.")
+        fix = "Correct it, leave the column out with data.columns, or make it data.label."
+        if is_number(cell):
+            fix = "Use one decimal mark (data.decimal=comma or point) and no thousands separators."
+        raise Refused(f"{where} holds {cell[:40]!r}, which is not a finite number. {fix}")
+
+    for name in frame.select_dtypes(exclude=["number", "bool"], include=None).columns:
+        text = frame[name].astype(str).str.strip()
+        strict = pd.to_numeric(text, errors="coerce").isna()
+        loose = pd.to_numeric(text.str.replace(",", "."), errors="coerce").isna()
+        if strict.any():
+            refuse(name, (loose if loose.any() else strict).idxmax())
+    values = frame.to_numpy(np.float64, na_value=np.nan)
+    if not np.isfinite(values).all():
+        row, column = np.argwhere(~np.isfinite(values))[0]
+        refuse(frame.columns[column], frame.index[row])
+    return values
+
+
+def collect(
+    path: Path, stream: Iterable[pd.DataFrame], options: Options, expected: Sequence[str]
+) -> Table:
+    """Gather the frames in one float32 buffer, and standardise it in place."""
+    buffer, labels, columns = bytearray(), [], None
+    for frame in stream:
+        if frame.empty:
+            continue
+        if columns is None:
+            columns = choose_columns(path, frame, options, expected)
+            # Centring in float64 first keeps the digits of columns with a large offset.
+            origin = np.quantile(numbers(path, frame[columns]), 0.5, axis=0, method="lower")
+            sums = np.zeros((2, len(columns)))
+        centred = numbers(path, frame[columns]) - origin
+        sums += centred.sum(0), np.einsum("ij,ij->j", centred, centred)
+        buffer += np.ascontiguousarray(centred, np.float32).data.cast("B")
+        if options.label:
+            for row in frame.index[frame[options.label].isna()][:1]:
+                raise Refused(f"Row {row} of {path} has no {options.label!r}. Fill it in.")
+            labels.append(frame[options.label].astype(str).str.strip().astype("category"))
+    if columns is None:
+        raise Refused(f"{path} has no rows.")
+    values = torch.frombuffer(buffer, dtype=torch.float32).view(-1, len(columns))
+    mean, square = sums / len(values)
+    scale = np.sqrt(np.maximum(square - mean**2, 0))
+    values.sub_(torch.tensor(mean).float()).div_(torch.tensor(np.where(scale, scale, 1)).float())
+    require(values.sum().isfinite(), f"{path} has values beyond float32's range. Rescale them.")
+    for constant in np.flatnonzero(scale == 0):
+        values[:, constant] = filler(len(values), int(constant))
+    index, classes = encode_labels(pd.api.types.union_categoricals(labels) if labels else None)
+    units = Units((origin + mean).tolist(), scale.tolist())
+    return Table(Points(values, index), classes, columns, units)
+
+
+def filler(n: int, column: int) -> torch.Tensor:
+    """What the model sees in a constant column."""
+    return torch.randn(n, generator=stream("constant", column))
+
+
+def encode_labels(labels: Any) -> tuple[torch.Tensor | None, list[str]]:
+    if labels is None:
+        return None, []
+    found = pd.Categorical(labels)
+    require(
+        len(found.categories) <= MAX_CLASSES,
+        f"The label has over {MAX_CLASSES:,} values. Choose a column of classes as data.label.",
+    )
+    # Padding sorts whole numbers by value, and leaves other names in alphabetical order.
+    classes = sorted(found.categories, key=lambda name: name.zfill(20) if name.isdigit() else name)
+    return torch.tensor(found.reorder_categories(classes).codes, dtype=torch.long), classes
+
+
+def image_table(path: Path, values: NDArray[Any], labels: NDArray[Any] | None, raw: bool) -> Table:
+    """Pixels are 0 to 255, 0 to 1, or −1 to 1. With `raw`, floats are taken as they are."""
+    require(
+        0 < math.prod(values.shape) <= frames.MAX_VALUES,
+        f"{path} must hold from 1 to {frames.MAX_VALUES:,} values: use data=folder for more.",
+    )
+    if values.ndim == 3:
+        values = values[:, None]
+    elif values.shape[1] not in (1, 3):
+        values = values.transpose(0, 3, 1, 2)
+    require(values.shape[1] in (1, 3), f"The images in {path} need 1 or 3 channels.")
+    low, high = float(values.min()), float(values.max())
+    if raw and values.dtype.kind == "f" and low < 0:
+        pixels = np.array(values, np.float32, order="C")
+    elif low >= 0 and 1 < high <= 255 and (values.dtype.kind in "ui" or high >= 2):
+        pixels = np.array(
+            values if values.dtype.kind in "ui" else values.round(), np.uint8, order="C"
+        )
+    else:
+        require(
+            low >= -1 and high <= 1,
+            f"The pixels in {path} run from {low:g} to {high:g}. Scale them to 0–255, 0–1 or −1–1.",
+        )
+        pixels = np.array(values, np.float32, order="C")
+        if low >= 0:
+            pixels *= 2
+            pixels -= 1
+    index, classes = encode_labels(None if labels is None else labels.astype(str))
+    return Table(Points(torch.from_numpy(pixels), index), classes)

@@ -1,0 +1,1 @@
+"""Distances between samples and data, and the features that they are taken in."""

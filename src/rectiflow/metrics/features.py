@@ -1,0 +1,98 @@
+"""Feature extractors. Each takes uint8 images and works in float32, whatever training uses."""
+
+from abc import ABC, abstractmethod
+from hashlib import sha256
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rectiflow.errors import Refused, require, require_count
+from rectiflow.extras import extra
+
+OTHER_EXTRACTORS = "choose features=dinov2, or features=classifier for labelled data"
+
+
+class Features(nn.Module, ABC):
+    """`metric` names the Fréchet distance in these features, and `suffix` the other scores."""
+
+    metric: str
+    suffix: str
+    settings = ""
+    batch_size = 16
+
+    @abstractmethod
+    def extract(self, images: Tensor) -> Tensor: ...
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        self.eval()
+        parts = images.split(len(images) if images.is_cuda else self.batch_size)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return torch.cat([self.extract(part) for part in parts])
+
+    def fingerprint(self) -> str:
+        digest = sha256(self.settings.encode())
+        for weight in self.state_dict().values():
+            digest.update(weight.cpu().contiguous().numpy().data)
+        return f"{type(self).__name__}{self.settings} {digest.hexdigest()[:12]}"
+
+
+def rgb(images: Tensor) -> Tensor:
+    return images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+
+
+class Inception(Features):
+    """The standard FID network, with the TensorFlow-compatible resize behind published figures."""
+
+    metric, suffix = "fid", ""
+
+    def __init__(self, weights: str | None = None) -> None:
+        super().__init__()
+        extra("torch_fidelity", "fid")
+        from torchmetrics.image.fid import NoTrainInceptionV3
+
+        weights = weights and str(Path(weights).expanduser())
+        try:
+            if weights:  # torch-fidelity unpickles the file, so make sure that it is only tensors.
+                torch.load(weights, weights_only=True)
+            self.network = NoTrainInceptionV3("inception", ["2048"], weights, antialias=False)
+        except Exception as error:
+            raise Refused(
+                f"The Inception weights could not be {f'read from {weights}' if weights else 'downloaded'}."
+                " Set features.weights to torch-fidelity's weights-inception-2015-12-05-6726825d.pth,"
+                f" or {OTHER_EXTRACTORS}."
+            ) from error
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def extract(self, images: Tensor) -> Tensor:
+        features: Tensor = self.network(rgb(images))
+        return features
+
+
+class DINOv2(Features):
+    """The class token of DINOv2, on images resized bicubically to `size` pixels."""
+
+    metric, suffix = "fd_dinov2", "_dinov2"
+
+    def __init__(self, name: str = "facebook/dinov2-small", size: int = 224) -> None:
+        super().__init__()
+        require_count("features.size", size, 14)
+        require(size % 14 == 0, f"features.size must be a multiple of 14, not {size}.")
+        transformers = extra("transformers", "pretrained")
+        transformers.logging.disable_progress_bar()
+        try:
+            self.network = transformers.Dinov2Model.from_pretrained(name, use_safetensors=True)
+        except (OSError, ValueError) as error:
+            raise Refused(
+                f"Could not load {name}. Connect to the network, set features.name to a local"
+                " folder, or choose features=classifier for labelled data."
+            ) from error
+        self.size, self.settings = size, f" at {size} px"
+
+    def extract(self, images: Tensor) -> Tensor:
+        x = F.interpolate(rgb(images) / 255, self.size, mode="bicubic", antialias=True).clamp(0, 1)
+        mean, std = x.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+        features: Tensor = self.network((x - mean) / std).pooler_output
+        return features

@@ -1,0 +1,142 @@
+"""Comparing runs: find the settings that vary, pool the seeds, and rank what can be ranked."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from rectiflow.errors import require
+from rectiflow.runs.folder import Run
+from rectiflow.runs.parts import leaves
+from rectiflow.runs.statistics import Estimate
+from rectiflow.runs.summary import Entry, describe, elapsed, metric_names, round_label
+
+# These change where or how fast a run goes, and not what it computes.
+INCIDENTAL = re.compile(
+    r"seed|metric|sweep|logger.*|hydra.*|\w+\.root|trainer\.(?!clip|precision).*"
+)
+HIGHER_IS_BETTER = re.compile(r"(precision|recall|label_accuracy).*")
+NEVER_RANKED = re.compile(r"seconds|.*_floor|nearest.*|transport_cost|path_energy")
+BEST, NOISE = "*", "≈"
+
+
+@dataclass
+class Cell(Estimate):
+    protocol: str = ""
+    ranked: bool = True
+    nfe: float | None = None
+
+
+@dataclass
+class Row:
+    """One round of one setting, over its seeds."""
+
+    setting: dict[str, str]
+    round: str
+    members: list[tuple[Run, Entry]] = field(default_factory=list)
+    cells: dict[str, Cell] = field(default_factory=dict)
+    last: bool = False
+
+
+def find_runs(path: Path) -> list[Run]:
+    """A run folder, or the run folders inside a sweep."""
+    if (path / "config.yaml").exists():
+        return [Run.open(path)]
+    folders = [file.parent for file in path.glob("*/**/results.json")]
+    folders = [folder for folder in folders if not {*folder.parents} & {*folders}]
+    require(folders, f"{path} holds no runs. Give run folders or sweep folders.")
+    return [Run.open(folder) for folder in sorted(folders, key=lambda f: (len(str(f)), f))]
+
+
+def varying_settings(runs: list[Run]) -> list[dict[str, str]]:
+    """For each run, the settings that tell it from the others.
+
+    What the user typed always counts. Anything else counts only if it tells more runs apart, so
+    that `path` is not followed by all that choosing a path brings with it.
+    """
+    settings: list[dict[str, Any]] = []
+    typed: list[str] = []
+    for run in runs:
+        results = run.results
+        settings.append(results["choices"] | dict(leaves(OmegaConf.to_container(run.config))))
+        typed += [override.split("=")[0].lstrip("+~") for override in results["overrides"]]
+        settings[-1] |= {k: v for k, v in results["choices"].items() if v is not None}
+
+    def distinct(keys: list[str]) -> int:
+        return len({repr([setting.get(key) for key in keys]) for setting in settings})
+
+    keys: list[str] = []
+    for key in dict.fromkeys([*typed, *(key for setting in settings for key in setting)]):
+        telling = distinct([key]) > 1 if key in typed else distinct([*keys, key]) > distinct(keys)
+        if telling and not INCIDENTAL.fullmatch(key):
+            keys.append(key)
+    return [{k: "–" if s.get(k) is None else str(s[k]) for k in keys} for s in settings]
+
+
+def pool(runs: list[Run]) -> tuple[list[Row], list[str]]:
+    """The rows of the comparison, and a note on each run that is not wholly in it."""
+    rows: dict[tuple[str, str], Row] = {}
+    seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
+    notes, seen = [], set()
+    for run, setting in zip(runs, varying_settings(runs), strict=True):
+        results = run.results
+        if results["status"] != "finished":
+            reason = str(results["error"] or "Continue it with `rectiflow resume`.").splitlines()[0]
+            state = {"new": "unfinished", "running": "unfinished"}.get(
+                results["status"], results["status"]
+            )
+            notes.append(
+                f"{run.path} ({results['name']}) is {state}: {reason}".replace(
+                    "is failed", "failed"
+                )
+            )
+        if results["rounds"] and (identity := (repr(setting), run.config.seed)) in seen:
+            notes.append(f"{run.path} repeats another run's settings and seed, and is left out.")
+            continue
+        for entry, total in zip(results["rounds"], elapsed(results["rounds"]), strict=True):
+            seen.add(identity)
+            key = repr(setting), round_label(entry)
+            row = rows.setdefault(key, Row(setting, key[1]))
+            row.members.append((run, entry))
+            row.last |= entry["name"] == run.stages[-1].name
+            seconds[key].append(total)
+    for key, row in rows.items():
+        row.cells["seconds"] = Cell(seconds[key])
+        for name in metric_names(entry for _, entry in row.members):
+            row.cells[name] = pooled([e for _, e in row.members if name in e["metrics"]], name)
+    return [*rows.values()], notes
+
+
+def pooled(entries: list[Entry], name: str) -> Cell:
+    protocols = [entry["protocols"][name] for entry in entries]
+    # An adaptive sampler's count is a result, so it is no part of what must be equal.
+    texts = {describe({k: v for k, v in p.items() if k != "nfe"}): None for p in protocols}
+    return Cell(
+        [entry["metrics"][name] for entry in entries],
+        " / ".join(texts),
+        len(texts) == 1 and protocols[0].get("ranked", True),
+        Estimate([p["nfe"] for p in protocols]).mean if "nfe" in protocols[0] else None,
+    )
+
+
+def marks(rows: list[Row], name: str) -> dict[int, str]:
+    """The mark of each row's cell, by the row's id. Each protocol is a contest of its own.
+
+    The best mean gets BEST if it beats every other beyond the noise. Otherwise it and those that
+    it does not beat get NOISE.
+    """
+    contests: dict[str, dict[int, Cell]] = defaultdict(dict)
+    for row in rows:
+        if (cell := row.cells.get(name)) and cell.ranked and not NEVER_RANKED.fullmatch(name):
+            contests[cell.protocol][id(row)] = cell
+    found = {}
+    for cells in contests.values():
+        if len(cells) > 1 and all(len(cell.values) > 1 for cell in cells.values()):
+            pick = max if HIGHER_IS_BETTER.fullmatch(name) else min
+            best = pick(cells.values(), key=lambda cell: cell.mean)
+            level = [key for key, cell in cells.items() if not cell.differs_from(best)]
+            found |= dict.fromkeys(level, BEST if len(level) == 1 else NOISE)
+    return found

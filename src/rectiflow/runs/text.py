@@ -1,0 +1,25 @@
+"""Keeping the user's text as text, in each format that it is written to."""
+
+import re
+
+LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+LATEX |= {"±": r"$\pm$", "≈": r"$\approx$", "–": "--"} | {c: f"\\{c}" for c in "&%$#_{}"}
+
+
+def spreadsheet_text(text: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    formula = re.match(r"\s*[=+\-@]|[\t\r]", text) and not re.fullmatch(r"[+-]?[\d.]+", text)
+    return f"'{text}" if formula else text
+
+
+def console_text(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", console_text(text))
+
+
+def latex_text(text: str) -> str:
+    return "".join(LATEX.get(character, character) for character in console_text(text))

@@ -1,0 +1,1 @@
+"""The LightningModule, the loop over rounds, callbacks and process launch."""

@@ -1,0 +1,20 @@
+"""Callbacks. A `Probe` measures the averaged model, during each round and after it."""
+
+from rectiflow.training.callbacks.geometry import Straightness
+from rectiflow.training.callbacks.losses import FieldError, HeldOutLoss, Likelihood
+from rectiflow.training.callbacks.pictures import Pictures
+from rectiflow.training.callbacks.probe import Evaluation, Probe, Score
+from rectiflow.training.callbacks.quality import FID, Wasserstein
+
+__all__ = [
+    "FID",
+    "Evaluation",
+    "FieldError",
+    "HeldOutLoss",
+    "Likelihood",
+    "Pictures",
+    "Probe",
+    "Score",
+    "Straightness",
+    "Wasserstein",
+]

@@ -1,0 +1,116 @@
+"""Setting a stage up for Lightning: its module, its batches and its Trainer."""
+
+import logging
+import math
+import os
+import shutil
+import warnings
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+
+from rectiflow.data.pairs import PairSource
+from rectiflow.errors import require
+from rectiflow.flows import Grid, Times, VelocityModel
+from rectiflow.flows.needs import SCORE, check
+from rectiflow.runs.assembly import stage_facts, stage_objective, stage_path, uses_bfloat16
+from rectiflow.runs.stages import Stage
+from rectiflow.training.batches import Batches, block_steps
+from rectiflow.training.module import FlowMatching
+from rectiflow.training.optimizers import learning_rate_factor
+from rectiflow.training.workspace import Workspace
+from rectiflow.training.world import World
+
+# Above this, a point's own x1 takes all the posterior weight at nearly every time.
+MAX_POSTERIOR_DIMENSION = 16
+# Parameters × values per batch × steps, above which compiling repays the wait for it.
+WORTH_COMPILING = {"cpu": 3e15, "cuda": 1e15}
+
+
+def new_module(workspace: Workspace, stage: Stage, model: VelocityModel) -> FlowMatching:
+    run, config, device = workspace.run, workspace.run.config, workspace.world.device
+    bfloat16 = uses_bfloat16(config.trainer.precision, workspace.data.shape, device)
+    scale = 1 if stage.number == 1 else config.reflow.lr_scale
+    factor = partial(learning_rate_factor, steps=stage.steps, **config.lr_schedule)
+    module = FlowMatching(
+        model.to(device),
+        stage_objective(run, stage),
+        partial(run.build, config.optimizer, offer={"bfloat16": bfloat16}),
+        lambda step: scale * factor(step),
+        config.ema,
+        config.trainer.clip,
+        bfloat16,
+    )
+    if should_compile(workspace, stage, module):
+        module.loss = torch.compile(module.loss, dynamic=False)
+    return module.to(device)
+
+
+def should_compile(workspace: Workspace, stage: Stage, module: FlowMatching) -> bool:
+    config, device = workspace.run.config, workspace.world.device
+    compiler = shutil.which(os.environ.get("CXX", "g++"))
+    if config.trainer.compile != "auto":
+        require(compiler or not config.trainer.compile, "trainer.compile=true needs g++ or $CXX.")
+        return bool(config.trainer.compile)
+    parameters = sum(weight.numel() for weight in module.weights)
+    work = parameters * config.batch_size * math.prod(workspace.data.shape) * stage.steps
+    return bool(compiler and not module.objective.averages and work > WORTH_COMPILING[device.type])
+
+
+def new_batches(workspace: Workspace, stage: Stage, pairs: PairSource) -> Batches:
+    run, config, shape = workspace.run, workspace.run.config, workspace.data.shape
+    first, facts = stage.number == 1, stage_facts(workspace.card, stage)
+    times: Times = run.build(config.time if first else config.reflow.time or config.time)
+    posterior = config.posterior_targets
+    if posterior == "auto":
+        posterior = facts >= {*SCORE} and math.prod(shape) <= MAX_POSTERIOR_DIMENSION
+    elif posterior and first:
+        check("posterior_targets=true", SCORE, facts)
+    return Batches(
+        name=(config.seed, "train", stage.number),
+        pairs=pairs,
+        path=stage_path(run, stage),
+        times=Grid(stage.jumps) if stage.jumps else times,
+        objective=stage_objective(run, stage),
+        world=workspace.world,
+        batch_size=config.batch_size,
+        steps=stage.steps,
+        block_steps=block_steps(config.batch_size, shape, workspace.coupling.pool if first else 1),
+        accumulate=config.trainer.accumulate,
+        label_dropout=config.label_dropout,
+        posterior_targets=first and posterior,
+    )
+
+
+def new_trainer(world: World, callbacks: list[Callback]) -> Trainer:
+    """A Trainer that runs the loop and DDP, and leaves logging and saving to the Keeper."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module="lightning")
+    # Naming the environment stops Lightning from acting on SLURM's variables by itself.
+    placement: dict[str, Any] = {"devices": 1, "plugins": [LightningEnvironment()]}
+    if world.size > 1:
+        devices = int(os.environ["LOCAL_WORLD_SIZE"])
+        placement = {
+            "devices": devices,
+            "num_nodes": world.size // devices,
+            "strategy": DDPStrategy(
+                cluster_environment=TorchElasticEnvironment(), broadcast_buffers=False
+            ),
+        }
+    return Trainer(
+        accelerator=world.device.type,
+        callbacks=callbacks,
+        max_epochs=1,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+        benchmark=world.device.type == "cuda",
+        **placement,
+    )

@@ -1,0 +1,109 @@
+"""Weights & Biases: one run per job, on one step axis through all rounds."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from rectiflow.errors import Refused, require
+from rectiflow.files import printable, read_json, write_json
+from rectiflow.runs.folder import Run
+from rectiflow.runs.summary import summary
+from rectiflow.training.journal import Logger
+
+MODES = ("auto", "online", "offline", "disabled")
+
+
+class WandB(Logger):
+    """`mode=auto` follows WANDB_MODE, and otherwise goes online only if the user is logged in."""
+
+    def __init__(
+        self,
+        project: str | None = None,
+        entity: str | None = None,
+        tags: list[str] | None = None,
+        mode: str = "auto",
+        upload_weights: bool = False,
+    ) -> None:
+        require(mode in MODES, f"logger.mode is one of {', '.join(MODES)}.")
+        self.options: dict[str, Any] = {"entity": entity, "tags": tags or None}
+        self.options["project"] = project or os.environ.get("WANDB_PROJECT") or "rectiflow"
+        self.mode, self.upload_weights = mode, upload_weights
+
+    def start(self, run: Run) -> None:
+        import wandb
+
+        self.file, results = run.file("wandb.json"), run.results
+        # An agent chooses the id of its job. Elsewhere a shared id would merge a sweep's jobs.
+        agents_id = os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")
+        self.state = {"id": agents_id or secrets.token_hex(6), "sent": [0, 0, 0]}
+        if self.file.exists():
+            self.state = read_json(self.file)
+        write_json(self.file, self.state)
+        mode: Any = self.mode
+        if mode == "auto":
+            mode = os.environ.get("WANDB_MODE") or ("online" if logged_in() else "offline")
+        try:
+            self.remote = wandb.init(
+                id=str(self.state["id"]),
+                resume="allow" if mode == "online" else None,
+                name=results["name"],
+                group=results["group"],
+                config=OmegaConf.to_container(run.config),  # type: ignore[arg-type]
+                dir=run.path,
+                mode=mode,
+                settings=wandb.Settings(silent=True, console="off"),
+                **self.options,
+            )
+        except wandb.Error as error:
+            raise Refused(f"W&B did not start: {error}\nTry logger.mode=offline.") from error
+        for prefix, axis in [("train", "step"), ("quick", "step"), ("round", "round")]:
+            self.remote.define_metric(f"{prefix}/*", step_metric=axis)
+
+    def log(self, step: int, round: int, values: dict[str, float], pictures: list[Path]) -> None:
+        import wandb
+
+        prefix = next(iter(values), "round/").split("/")[0]
+        # A resumed run replays what followed its checkpoint, and W&B cannot take rows back.
+        position = [round, step, {"quick": 1, "round": 2}.get(prefix, 0)]
+        if position <= self.state["sent"]:  # type: ignore[operator]
+            return
+        images = {f"{prefix}/{file.stem}": wandb.Image(str(file)) for file in pictures}
+        self.remote.log({"step": step, "round": round, **values, **images})
+        self.state["sent"] = position
+        write_json(self.file, self.state)
+
+    def finish(self, run: Run, exit_code: int) -> None:
+        import wandb
+
+        if exit_code == 0:
+            header, rows = summary(run.results["rounds"])
+            self.remote.log({"results": wandb.Table(columns=[*header], data=rows)})
+        if exit_code == 0 and self.upload_weights:
+            artifact = wandb.Artifact(f"weights-{self.state['id']}", "model")
+            for pattern in ("config.yaml", "data.json", "*/weights.safetensors"):
+                for file in run.path.glob(pattern):
+                    artifact.add_file(str(file), file.relative_to(run.path).as_posix())
+            self.remote.log_artifact(artifact)
+        offline, folder = self.remote.offline, Path(self.remote.dir).parent
+        self.remote.finish(exit_code)
+        if offline:
+            print(f"W&B logged offline. To upload: wandb sync {printable(folder)}")
+
+
+def logged_in() -> bool:
+    """Looks only at local credentials: wandb's own check would prompt, or use the network."""
+    import netrc
+    from urllib.parse import urlparse
+
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    import wandb
+
+    host = urlparse(wandb.setup().settings.base_url).netloc
+    try:
+        return host in netrc.netrc(os.environ.get("NETRC")).hosts
+    except (OSError, netrc.NetrcParseError):
+        return False

@@ -1,0 +1,92 @@
+"""The processes of one job, and the little that they need to say to each other."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from rectiflow.errors import require
+from rectiflow.progress import progress
+from rectiflow.training.stopping import STOP
+
+T = TypeVar("T")
+
+
+@dataclass
+class World:
+    rank: int
+    size: int
+    device: torch.device
+
+    @classmethod
+    def join(cls, accelerator: str) -> "World":
+        """Join the group that torchrun's environment variables describe, if there is one."""
+        rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        local, device = int(os.environ.get("LOCAL_RANK", 0)), torch.device("cpu")
+        if accelerator == "cuda" or (accelerator == "auto" and torch.cuda.is_available()):
+            require(
+                local < torch.cuda.device_count(),
+                f"This needs {local + 1} GPU(s) here, and {torch.cuda.device_count()} are visible."
+                " Lower trainer.devices, or set trainer.accelerator=cpu.",
+            )
+            device = torch.device("cuda", local)
+            torch.cuda.set_device(device)
+        if size > 1 and not dist.is_initialized():
+            dist.init_process_group(
+                # Gradients go over NCCL. Flags go over gloo, where they do not stall the GPU.
+                "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo",
+                os.environ.get("RECTIFLOW_RENDEZVOUS"),
+                timedelta(hours=6),  # The others wait while the first downloads or decodes.
+                size,
+                rank,
+            )
+        return cls(rank, size, device)
+
+    @property
+    def leads(self) -> bool:
+        """Only the first process writes files."""
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def barrier(self) -> None:
+        self.greatest(0)
+
+    def greatest(self, *numbers: int) -> list[int]:
+        agreed = torch.tensor(numbers)
+        if self.size > 1:
+            dist.all_reduce(agreed, dist.ReduceOp.MAX)
+        return agreed.tolist()
+
+    @contextmanager
+    def leader_first(self) -> Iterator[None]:
+        """For work that fills a cache, which the others then read."""
+        if not self.leads:
+            self.barrier()
+        yield
+        if self.leads:
+            self.barrier()
+
+    def map(
+        self, title: str, work: Callable[[int], T], items: Sequence[int], stoppable: bool = True
+    ) -> Iterator[T]:
+        """Share the items out. Every process gets every result, in order."""
+        with progress(title, len(items), unit="chunk") as bar:
+            for first in range(0, len(items), self.size):
+                wave = items[first : first + self.size]
+                result = [work(wave[self.rank])] if self.rank < len(wave) else []
+                results, signals = zip(*self.gather((result, STOP.signal)), strict=True)
+                yield from (value for result in results for value in result)
+                bar.update(len(wave))
+                if stoppable and max(signals):
+                    STOP.signal = max(signals)
+                    STOP.check()
