@@ -20,7 +20,7 @@ defaults:
   - prediction: velocity
   - network: mlp
   - data: eight_gaussians
-  - route: null
+  - optional size: ${recipe}_${network}
   - experiment: null
   - sweep: null
   - override hydra/job_logging: disabled

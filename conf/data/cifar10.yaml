@@ -9,9 +9,3 @@ data:
   _target_: rectiflow.data.named.CIFAR10
   root: null # null is $RECTIFLOW_DATA, or else the cache folder
   flip: true
-network:
-  channels: [128, 256, 256]
-  blocks: 2
-  attention: [1]
-  patch: 1
-  dropout: 0.1

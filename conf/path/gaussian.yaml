@@ -1,2 +1,2 @@
 _target_: rectiflow.flows.GaussianPath
-sigma_min: 0.0 # the spread left at the data
+sigma_min: 0.001 # the spread left at the data

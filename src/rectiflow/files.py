@@ -26,11 +26,14 @@ def replacing(target: Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+    except OSError as error:
+        error.filename = error.filename or str(target)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write(target: Path, content: str | bytes) -> None:
+def write(target: Path, content: str | bytes | memoryview) -> None:
     with replacing(target) as file:
         file.write(content.encode() if isinstance(content, str) else content)
 

@@ -42,16 +42,19 @@ def register() -> None:
         OmegaConf.register_new_resolver(name, resolver, replace=True)
 
 
-def drop_leftovers(config: DictConfig, overrides: list[str]) -> None:
-    """Remove what a recipe set for a part that the user has replaced, such as a U-Net's channels."""
-    typed = dict(text.lstrip("+").partition("=")[::2] for text in overrides)
-    for group, name in typed.items():
-        node = OmegaConf.select(config, group) if name in choices(group) else None
-        if isinstance(node, DictConfig) and "_target_" in node:
-            own = read_yaml(choices(group)[name])
-            own = own.get(ALIASES.get(group, group), own)
-            for key in [key for key in node if key not in own and f"{group}.{key!s}" not in typed]:
-                del node[key]
+def drop_leftovers(
+    config: DictConfig, chosen: dict[str, str], overrides: list[str], own: list[str]
+) -> None:
+    """Remove what a recipe set for a part that has been replaced, such as a U-Net's channels."""
+    typed = {text.lstrip("+").partition("=")[0] for text in overrides}
+    for group, name in chosen.items():
+        node, files = OmegaConf.select(config, group), choices(group, own)
+        if name in files and isinstance(node, DictConfig):
+            contents = {choice: read_yaml(file) or {} for choice, file in files.items()}
+            keys = {k: {*v.get(ALIASES.get(group, group), v)} for k, v in contents.items()}
+            for key in set().union(*keys.values()) - keys[name]:
+                if f"{group}.{key}" not in typed:
+                    node.pop(key, None)
 
 
 def quoted(argument: str, sweeping: bool) -> str:

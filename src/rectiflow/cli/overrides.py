@@ -49,10 +49,7 @@ def one_folder(arguments: list[str]) -> tuple[Path, dict[str, str]]:
 
 
 def choice(run: Run, group: str, name: str) -> Any:
-    own = (
-        Path(folder, group).glob("*.yaml") for folder in run.results["import_path"] if run.trusted
-    )
-    files = choices(group) | {file.stem: file for found in own for file in found}
+    files = choices(group, run.results["import_path"] if run.trusted else ())
     require(
         name in files,
         f"There is no {group} {name}.{suggestion(name, files)} Choices: {', '.join(files)}.",

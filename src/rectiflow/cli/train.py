@@ -104,53 +104,37 @@ def sweep_job(config: DictConfig) -> float:
 
 
 def claim(config: DictConfig, **identity: str) -> Run:
-    """Write the resolved config into the job's folder, which must not hold another run."""
-    hydra = HydraConfig.get()
-    folder = Path(os.path.relpath(hydra.runtime.output_dir))
-    folder = folder.resolve() if ".." in folder.parts else folder
-    own = [
-        source.path for source in hydra.runtime.config_sources if source.provider == "command-line"
-    ]
-    import_path = [*own, os.getcwd()]
+    """The job's folder, with its resolved config written by the first process."""
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     problem = None
-    if is_leader():
-        try:
-            if continuing() and (folder / "results.json").exists():
-                resume_in_place(folder, [*hydra.overrides.task])
-            else:
-                choices = {k: v for k, v in hydra.runtime.choices.items() if "/" not in k}
-                Run.create(
-                    folder,
-                    resolved(config, hydra.overrides.task),
-                    overrides=[*hydra.overrides.task],
-                    choices=choices,
-                    import_path=import_path,
-                    **identity,
-                )
-                if continuing():
-                    resume_in_place(folder, [*hydra.overrides.task])
-        except Refused as error:
-            problem = error
+    try:
+        if is_leader():
+            write_run(folder, config, identity)
+    except Refused as error:
+        problem = error
     if problem := leaders(problem):
         raise problem
     return Run.open(folder, trust=True)
 
 
-def resolved(config: DictConfig, overrides: list[str]) -> DictConfig:
-    for key in OmegaConf.missing_keys(config):
-        raise Refused(f"{key} is required here: add {key}=...")
-    plain = OmegaConf.create(OmegaConf.to_container(config, resolve=True))
-    assert isinstance(plain, DictConfig)
-    drop_leftovers(plain, overrides)
-    anchor_paths(plain)
-    return plain
-
-
-def resume_in_place(folder: Path, overrides: list[str]) -> None:
-    # Without an order from `resume`, SLURM has requeued the user's own command.
-    order = json.loads(os.environ.get("RECTIFLOW_RESUME", '{"trust": "true"}'))
-    require(
-        Run.open(folder).results["overrides"][: len(overrides)] == overrides,
-        f"{folder} holds a run with other settings. Resume that run by itself.",
-    )
-    reopen(folder, order)
+def write_run(folder: Path, config: DictConfig, identity: dict[str, str]) -> None:
+    hydra = HydraConfig.get()
+    overrides = [*hydra.overrides.task]
+    if not (continuing() and (folder / "config.yaml").exists()):
+        for key in OmegaConf.missing_keys(config):
+            raise Refused(f"{key} is required here: add {key}=...")
+        own = [s.path for s in hydra.runtime.config_sources if s.provider == "command-line"]
+        chosen = {group: name for group, name in hydra.runtime.choices.items() if "/" not in group}
+        plain = DictConfig(OmegaConf.to_container(config, resolve=True))
+        drop_leftovers(plain, chosen, overrides, own)
+        anchor_paths(plain)
+        origin = {"overrides": overrides, "choices": chosen, "import_path": [*own, os.getcwd()]}
+        Run.create(folder, plain, **origin, **identity)
+    if continuing():
+        require(
+            Run.open(folder).results["overrides"][: len(overrides)] == overrides,
+            f"{folder} holds a run with other settings. Resume that run by itself.",
+        )
+        # Without an order from `resume`, SLURM has requeued the user's own command.
+        reopen(folder, json.loads(os.environ.get("RECTIFLOW_RESUME", '{"trust": "true"}')))

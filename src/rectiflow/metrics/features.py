@@ -29,7 +29,8 @@ class Features(nn.Module, ABC):
     def forward(self, images: Tensor) -> Tensor:
         self.eval()
         parts = images.split(len(images) if images.is_cuda else self.batch_size)
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        with exact, torch.autocast(images.device.type, enabled=False):
             return torch.cat([self.extract(part) for part in parts])
 
     def fingerprint(self) -> str:

@@ -21,8 +21,10 @@ ALIASES = {
 }
 
 
-def choices(group: str) -> dict[str, Path]:
-    folders = [OVERLAYS.get(group, CONF / group), CONF / ALIASES.get(group, group)]
+def choices(group: str, own: Iterable[str] = ()) -> dict[str, Path]:
+    """A group's files by name, with those in the user's `own` config folders."""
+    folders = [Path(folder, group) for folder in own]
+    folders += [OVERLAYS.get(group, CONF / group), CONF / ALIASES.get(group, group)]
     return {file.stem: file for folder in folders for file in sorted(folder.glob("*.yaml"))}
 
 

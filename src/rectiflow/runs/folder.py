@@ -63,7 +63,7 @@ class Run:
             require_unused(path)
             run = cls(path, config, trusted=True)
             run.save_config()
-            write_json(run.file("results.json"), run.results | identity)
+            run.record(**identity)
         return run
 
     @classmethod

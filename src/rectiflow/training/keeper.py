@@ -1,5 +1,6 @@
 """The callback that logs, evaluates, saves and stops, in that order, between blocks of steps."""
 
+import io
 import math
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from rectiflow.errors import Failed
-from rectiflow.files import replacing
+from rectiflow.files import write
 from rectiflow.progress import progress
 from rectiflow.runs.folder import Run
 from rectiflow.runs.stages import Stage
@@ -60,8 +61,9 @@ class Keeper(Callback):
                 "losses": losses,
                 "callbacks": {name: c.state_dict() for name, c in self.callbacks.items()},
             }
-            with replacing(self.run.file("checkpoint.pt", self.stage)) as file:
-                torch.save(state, file)
+            # Through memory, because torch hides a full disk behind an error of its own.
+            torch.save(state, buffer := io.BytesIO())
+            write(self.run.file("checkpoint.pt", self.stage), buffer.getbuffer())
         self.world.barrier()
         self.saved = time.perf_counter()
 

@@ -1,0 +1,2 @@
+_target_: smoothstep.Smoothstep
+ease: 0.5

@@ -1,0 +1,8 @@
+# @package _global_
+# One class-conditional round on MNIST, at global batch 32. About 4 minutes on two cores.
+defaults:
+  - override /data: mnist
+
+conditional: true
+guidance: 2.0
+steps: 4000

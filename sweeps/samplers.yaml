@@ -1,0 +1,7 @@
+# @package _global_
+# One training, evaluated with each sampler at its default steps.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      sampler: euler,midpoint,heun,rk4,dopri5,sde

@@ -1,0 +1,83 @@
+import contextlib
+import io
+import os
+import sys
+import tarfile
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import pytest
+import torch
+
+from rectiflow.cli.main import main
+from rectiflow.training.stopping import STOP
+
+SHARED = Path(os.environ.get("RECTIFLOW_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def run_cli(*arguments, expect=0):
+    """Run the command line in this process, which saves importing torch each time."""
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with (
+        mock.patch.object(sys, "argv", ["rectiflow", *map(str, arguments)]),
+        mock.patch.object(sys, "path", [*sys.path]),
+        mock.patch.dict(os.environ),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        contextlib.chdir("."),
+    ):
+        try:
+            main()
+        except SystemExit as error:
+            code = error.code
+        finally:
+            STOP.signal = 0
+    assert code == expect, out.getvalue() + err.getvalue()
+    return Outcome(code, out.getvalue(), err.getvalue())
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return run_cli
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """Keep caches and logs out of the user's home. Hugging Face's downloads stay shared."""
+    hub = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"
+    home = tmp_path_factory.mktemp("home")
+    settings = {
+        "HF_HOME": os.environ.get("HF_HOME", str(hub)),
+        "XDG_CACHE_HOME": str(home),
+        "WANDB_MODE": "offline",
+        "WANDB_ERROR_REPORTING": "false",
+        **dict.fromkeys(["WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"], str(home)),
+    }
+    with mock.patch.dict(os.environ, settings):
+        os.environ.pop("RECTIFLOW_DATA", None)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_in_a_scratch_folder(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data(tmp_path_factory):
+    """MNIST and the JPEG copy of CIFAR-10, unpacked."""
+    if not SHARED.is_dir():
+        pytest.skip("Set RECTIFLOW_TEST_DATA to the folder of the data archives.")
+    root = tmp_path_factory.mktemp("data")
+    for name in ("mnist", "cifar10-jpeg"):
+        with tarfile.open(SHARED / f"{name}.tar.xz") as archive:
+            archive.extractall(root, filter="data")
+    return root

@@ -1,0 +1,2 @@
+_target_: trouble.Small
+width: 8

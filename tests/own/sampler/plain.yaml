@@ -1,0 +1,2 @@
+_target_: trouble.Plain
+steps: 5
