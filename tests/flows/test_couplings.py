@@ -100,6 +100,6 @@ def test_semidiscrete_ot_in_one_dimension_is_the_quantile_map():
 
 def test_semidiscrete_ot_refuses_an_uneven_fit():
     with pytest.raises(ValueError, match="unevenly"):
-        flows.Semidiscrete(iterations=1).fit(
+        flows.Semidiscrete(iterations=5).fit(
             torch.randn(500, 2) ** 3, None, lambda n: torch.randn(n, 2)
         )

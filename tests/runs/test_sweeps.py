@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -29,14 +30,8 @@ def records(run, kind):
     return [record[kind] for record in run if kind in record]
 
 
-def items(entries):
-    return {
-        "/".join(e.get("nested_key") or [e["key"]]): json.loads(e["value_json"]) for e in entries
-    }
-
-
 def history(run):
-    return [items(record["item"]) for record in records(run, "history")]
+    return [record["item"] for record in records(run, "history")]
 
 
 def test_a_sweep_on_two_processes_gives_four_runs_four_logs_and_one_comparison(cli):
@@ -66,7 +61,7 @@ def test_a_sweep_on_two_processes_gives_four_runs_four_logs_and_one_comparison(c
     for job, (log, name) in enumerate(zip(logs, names, strict=True)):
         run, logged = records(log, "run")[0], history(log)
         assert (run["display_name"], run["run_group"]) == (name, "grid")
-        assert items(run["config"]["update"])["reflow"]["rounds"] == 2
+        assert run["config"]["update"]["reflow"]["rounds"] == 2
         steps = [row["step"] for row in logged if "step" in row]
         assert steps == sorted(steps) and steps[-1] == 200
         per_round = {row["round"]: row["round/w2_1"] for row in logged if "round/w2_1" in row}
@@ -99,7 +94,7 @@ def test_wandb_shows_a_crash_and_resume_continues_the_same_run(cli, monkeypatch)
     ]
 
 
-def test_the_command_of_the_wandb_sweep_file_runs_as_an_agent_would_start_it(cli, monkeypatch):
+def test_the_command_of_the_wandb_sweep_file_runs_as_an_agent_would_start_it(monkeypatch):
     sweep = yaml.safe_load((ROOT / "sweeps/wandb/search.yaml").read_text())
     values = {key: p.get("values", [p.get("max")])[-1] for key, p in sweep["parameters"].items()}
     assert (
@@ -108,7 +103,8 @@ def test_the_command_of_the_wandb_sweep_file_runs_as_an_agent_would_start_it(cli
     )
     monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
     monkeypatch.setenv("WANDB_RUN_ID", "given")
-    cli(*sweep["command"][2:-1], *(f"{k}={v}" for k, v in values.items()), *TINY)
+    job = start(*sweep["command"][2:-1], *(f"{k}={v}" for k, v in values.items()), *TINY)
+    assert "Report" in job.communicate(timeout=240)[0]
     (log,) = offline_runs("runs")
     assert (records(log, "run")[0]["run_id"], records(log, "run")[0]["sweep_id"]) == (
         "given",
@@ -157,7 +153,7 @@ def test_other_protocols_are_never_ranked_and_names_stay_text(cli, sweep):
             f"out=runs/few{job}",
         )
         run = Run.open(f"runs/{job}")
-        run.record(choices=run.results["choices"] | {"experiment": nasty})
+        run.record(choices={"experiment": nasty}, overrides=["experiment=mine"])
     cli("compare", "runs")
     table = rows("runs/comparison.csv")
     assert {r["mark"] for r in table if r["metric"] == "w2_1"} == {""}
@@ -222,19 +218,12 @@ def test_parallel_jobs_save_on_sigterm_and_resume(cli):
     assert "Round 1" in resumed.communicate(timeout=240)[0] and resumed.returncode == 0
 
 
-def test_the_submitit_launcher_runs_jobs_and_the_slurm_config_composes(cli):
+def test_the_slurm_launcher_asks_for_a_gpu_per_device_and_submitit_runs_jobs(cli, monkeypatch):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    printed = cli(
-        "train",
-        "hydra/launcher=slurm",
-        "trainer.devices=4",
-        "--cfg",
-        "hydra",
-        "-p",
-        "hydra.launcher",
-        "--resolve",
-    ).out
-    assert yaml.safe_load(printed)["gpus_per_node"] == 4
+    executor = mock.Mock(**{"map_array.side_effect": SystemExit(9)})
+    monkeypatch.setattr("submitit.AutoExecutor", lambda **_: executor)
+    cli("train", "-m", "hydra/launcher=slurm", "trainer.devices=4", expect=9)
+    assert executor.update_parameters.call_args.kwargs["gpus_per_node"] == 4
     process = start("train", "-m", *TINY, "hydra/launcher=submitit_local", "hydra.sweep.dir=s")
     assert "Round 1" in process.communicate(timeout=240)[0] and process.returncode == 0
 

@@ -243,7 +243,9 @@ def test_classes_reach_through_couplings_and_reflow(cli, coupling):
     assert results("run")["rounds"][0]["protocols"]["w2_4"]["nfe"] == 8
     assert "NFE 100 " in cli("sample", "run", "label=2", "guidance=1", "out=x.csv").out
     assert {row["label"] for row in rows("x.csv")} == {"2"}
-    assert np.mean([float(row["x1"]) for row in rows("x.csv")]) == pytest.approx(5, abs=0.7)
+    # Class 2 lies at (0, 5), and round 2 has learnt the guided flow, which ends further out.
+    x, y = np.loadtxt("x.csv", delimiter=",", skiprows=1).mean(0)[:2]
+    assert abs(x) < 0.5 and 5.3 < y < 7
     assert "The classes are 0, 1" in cli("sample", "run", "label=9", expect=2).err
 
 
@@ -275,7 +277,7 @@ def test_classes_reach_through_couplings_and_reflow(cli, coupling):
 )
 def test_bad_input_is_refused_briefly_and_leaves_nothing(cli, options, message):
     outcome = cli("train", *TINY, *options.split(), "hydra.run.dir=run", expect=2)
-    assert message in outcome.err and len(outcome.err.splitlines()) <= 3
+    assert message in outcome.err and len(outcome.err.splitlines()) == 1
     assert not any(Path("run").glob("*"))
 
 

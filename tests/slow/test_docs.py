@@ -37,5 +37,7 @@ def test_the_reference_names_every_key():
     text = (ROOT / "docs/configuration.md").read_text()
     config = yaml.safe_load((ROOT / "conf/config.yaml").read_text())
     config["trainer"] = yaml.safe_load((ROOT / "conf/trainer/default.yaml").read_text())
-    keys = [key for key, _ in leaves(config) if not key.startswith(("hydra", "defaults", "likelihood"))]
+    keys = [
+        key for key, _ in leaves(config) if not key.startswith(("hydra", "defaults", "likelihood"))
+    ]
     assert [key for key in keys if f"`{key}`" not in text] == []

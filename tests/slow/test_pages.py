@@ -23,7 +23,8 @@ FLAGS += [
 PROBE = """<iframe src="{}" width="1000" onload="
   const page = this.contentDocument, images = [...page.images];
   document.title = [images.length, images.filter(i => i.naturalWidth > 0).length,
-    page.querySelectorAll('b').length, page.documentElement.scrollWidth <= 1000].join(' ')"></iframe>"""
+    page.querySelectorAll('b').length,
+    page.documentElement.scrollWidth <= 1000].join(' ')"></iframe>"""
 
 
 def test_pages_show_every_picture_fit_the_window_and_keep_names_as_text(cli):

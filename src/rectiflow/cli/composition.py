@@ -1,4 +1,4 @@
-"""Hydra's side of `rectiflow train`: the choices that it can find, and its errors in plain words."""
+"""Hydra's side of `rectiflow train`: the choices that it finds, and its errors made plain."""
 
 import os
 import re

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from rectiflow.errors import Failed, Refused
+from rectiflow.cli.exits import plain_exit
+from rectiflow.errors import Failed
 from rectiflow.files import printable, read_json, write_json
 from rectiflow.runs.folder import locked, require_unused
 from rectiflow.training.launch import is_leader, leaders
@@ -40,12 +40,9 @@ class Sweep(Callback):
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         folder = Path(config.hydra.sweep.dir)
-        try:
+        with plain_exit():
             if is_leader():
                 self.claim(folder, config)
-        except (Refused, OSError) as error:  # Hydra would only warn, and go on.
-            print(f"error: {error}", file=sys.stderr)
-            sys.exit(2)
         Sweep.folder = leaders(folder)
         for number in SIGNALS:
             signal.signal(number, pass_signal_on)

@@ -15,6 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from rectiflow.cli.composition import drop_leftovers, run_hydra
+from rectiflow.cli.exits import plain_exit
 from rectiflow.cli.job import chosen_metric, execute, in_parallel, print_summary, reuse_training
 from rectiflow.cli.resume import reopen
 from rectiflow.cli.settings import anchor_paths
@@ -55,8 +56,12 @@ def folder_name(arguments: list[str]) -> str:
 
 def job(config: DictConfig) -> float:
     """Hydra's task. It is a thin parent: the work happens in `execute`."""
-    if HydraConfig.get().mode == RunMode.MULTIRUN:
-        return sweep_job(config)
+    with plain_exit():
+        sweeping = HydraConfig.get().mode == RunMode.MULTIRUN
+        return sweep_job(config) if sweeping else single_job(config)
+
+
+def single_job(config: DictConfig) -> float:
     STOP.check()
     run = claim(config)
     try:
@@ -84,9 +89,7 @@ def sweep_job(config: DictConfig) -> float:
         run = claim(config, **identity)
         if is_leader() and run.results["status"] == "new":
             reuse_training(run)
-        if leaders(
-            len(run.results["rounds"]) < len(run.stages) or run.results["status"] != "finished"
-        ):
+        if leaders(run.results["status"] != "finished"):
             execute(run)
         if is_leader():
             value = chosen_metric(run)
@@ -100,7 +103,7 @@ def sweep_job(config: DictConfig) -> float:
         if not isinstance(error, Refused | Failed | OSError):
             traceback.print_exc()
         print(f"{title}: {error}", file=sys.stderr, flush=True)
-    return leaders(value)  # type: ignore[no-any-return]
+    return leaders(value)
 
 
 def claim(config: DictConfig, **identity: str) -> Run:

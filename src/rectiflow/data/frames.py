@@ -96,7 +96,7 @@ def open_arrays(path: Path, options: Options) -> tuple[NDArray[Any], NDArray[Any
     keys = [key for key in stored if key != options.label]
     key = options.key or (keys[0] if len(keys) == 1 else None)
     if key is None and all(stored[key].ndim == 1 for key in stored):
-        return np.rec.fromarrays([*stored.values()], names=[*stored]), None
+        return pd.DataFrame(dict(stored)).to_records(index=False), None
     require(key in keys, f"{path} holds the arrays {', '.join(stored)}. Choose one with data.key.")
     values, labels = stored[key], stored.get(options.label or "")
     require(

@@ -40,7 +40,7 @@ def read_inputs(path: Path, shape: list[int], columns: list[str], label: str | N
     table = read_table(path, Options(label=label), expected=columns, raw_images=True)
     require(
         [*table.points.values.shape[1:]] == shape,
-        f"{path} holds rows of shape {[*table.points.values.shape[1:]]}, and the flow takes {shape}.",
+        f"{path} has rows of shape {[*table.points.values.shape[1:]]}; the flow takes {shape}.",
     )
 
     def rows(first: int, last: int) -> tuple[Tensor, list[str] | None]:

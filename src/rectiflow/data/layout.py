@@ -77,7 +77,8 @@ def find_layout(
     first = next(i for i in filled if len(rows[i]) == width and any(map(is_number, rows[i])))
     above = [i for i in filled if i < first]
     # A title has one cell. A header names every column, except perhaps an index or a last comma.
-    complete = [i for i in above if width - 1 <= len(rows[i]) and sum(map(bool, rows[i])) > 1]
+    words = [i for i in above if not any(map(is_number, rows[i]))]
+    complete = [i for i in words if width - 1 <= len(rows[i]) and sum(map(bool, rows[i])) > 1]
     if width == 1:
         complete = above[-1:]
     require(
@@ -86,7 +87,7 @@ def find_layout(
         f"{path} may hold two columns, or one with decimal commas. Set data.separator=comma for"
         " two, or data.separator=semicolon for one.",
     )
-    full = [i for i in complete if sum(map(bool, rows[i])) >= width - 1]
+    full = [i for i in complete if len(rows[i]) == width and all(rows[i][1:])]
     require(
         len(full) < 2 or width < 3,
         f"{path} has more than one line of column names ({', '.join(str(i + 1) for i in full)})."

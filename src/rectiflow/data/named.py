@@ -14,7 +14,7 @@ from rectiflow.files import cache_folder
 
 
 class NamedImages(FlowData):
-    """Uses the files in `root`, and downloads them if they are missing. The test set is held out."""
+    """Uses the files in `root`, or downloads them there. The test set is held out."""
 
     def __init__(self, root: str | None = None, flip: bool = False) -> None:
         super().__init__()

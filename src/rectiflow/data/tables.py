@@ -122,7 +122,7 @@ def numbers(path: Path, frame: pd.DataFrame) -> NDArray[np.float64]:
         loose = pd.to_numeric(text.str.replace(",", "."), errors="coerce").isna()
         if strict.any():
             refuse(name, (loose if loose.any() else strict).idxmax())
-    values = frame.to_numpy(np.float64, na_value=np.nan)
+    values: NDArray[np.float64] = frame.to_numpy(np.float64, na_value=np.nan)
     if not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]
         refuse(frame.columns[column], frame.index[row])

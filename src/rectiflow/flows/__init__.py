@@ -1,4 +1,4 @@
-"""The mathematics of flow matching, in plain torch. Time runs from the source (0) to the data (1)."""
+"""The mathematics of flow matching, in plain torch. Time runs from source (0) to data (1)."""
 
 from rectiflow.flows.couplings import Coupling, Independent, OptimalTransport, Paired, Sinkhorn
 from rectiflow.flows.fields import change_scheduler, score

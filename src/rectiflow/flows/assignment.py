@@ -12,7 +12,7 @@ def scaled_cost(x0: Tensor, x1: Tensor) -> Tensor:
 
     def standardised(x: Tensor) -> Tensor:
         x = x.flatten(1) - x.flatten(1).mean(0)
-        return x * (len(x) ** 0.5 / x.norm().clamp(min=1e-30))
+        return x / x.square().sum(1).mean().sqrt().clamp(min=1e-30)
 
     a, b = standardised(x0), standardised(x1)
     cost = torch.addmm(b.square().sum(1), a, b.T, alpha=-2)

@@ -80,7 +80,7 @@ class OptimalTransport(Coupling):
 
 
 class Sinkhorn(Coupling):
-    """Entropic minibatch OT. Each x0 is used once, and draws its partner from its row of the plan."""
+    """Entropic minibatch OT. Each x0 draws its partner from its row of the plan."""
 
     def __init__(self, epsilon: float = 0.1, pool: int | None = None) -> None:
         super().__init__(pool)

@@ -14,7 +14,7 @@ from rectiflow.flows.schedulers import per_sample
 
 
 class VelocityModel(nn.Module):
-    """`mean` and `spread` stack the source's and the data's; the defaults suit standardised data."""
+    """`mean` and `spread` stack the source's and the data's; by default both are standard."""
 
     mean: Tensor
     spread: Tensor

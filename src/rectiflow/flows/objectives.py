@@ -119,7 +119,7 @@ def posterior_target(
     precision = torch.where(usable, spread**-2, 0)
 
     def pools(values: Tensor) -> Tensor:
-        return values.unflatten(0, (-1, 1, pool))
+        return values.reshape(-1, 1, pool, *values.shape[1:])
 
     # Up to a constant, the log weight is query · key, so the average is one attention call.
     query = pools(precision * alpha * torch.cat([x, -alpha / 2], 1))

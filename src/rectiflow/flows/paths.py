@@ -106,6 +106,6 @@ class Bridge(Path):
 
 
 def conditional_field(path: Path, x: Tensor, x1: Tensor, t: Tensor) -> Tensor:
-    """u_t(x | x1) = α' x1 + (s'/s)(x − α x1) of the path's Gaussian form. It has a pole at s = 0."""
+    """u_t(x | x1) = α' x1 + (s'/s)(x − α x1) of the path's Gaussian form, with a pole at s = 0."""
     alpha, spread, d_alpha, d_spread = path.gaussian_form(per_sample(t, x))
     return d_alpha * x1 + d_spread / spread * (x - alpha * x1)

@@ -1,5 +1,6 @@
 """Samplers: solvers of dx/dt = v(x, t), forwards from the source or backwards from the data."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
@@ -127,7 +128,7 @@ class SDE(FixedStep):
         v = field(x, at(t, x))
         drift = v - self.noise * (s.d_alpha * x - s.alpha * v)
         g = (2 * self.noise * s.beta * s.wronskian).clamp(min=0).sqrt()
-        return x + h * drift + g * h**0.5 * normal_like(x, generator)
+        return x + h * drift + g * math.sqrt(h) * normal_like(x, generator)
 
 
 class Dopri5(Sampler):

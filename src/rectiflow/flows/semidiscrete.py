@@ -6,6 +6,7 @@ often: gradient ascent on the semi-dual lowers g_j in proportion to point j's ex
 until a draw chooses among about `neighbours` points, where the coupling is nearly a map.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -78,6 +79,7 @@ class Semidiscrete(Coupling):
         # These potentials are exact if the data is a scaled copy of the source.
         ratio = float(y.norm() / n**0.5 / draw(256).norm() * 16) + 1e-6
         g, epsilon = -y.square().sum(1) / (2 * ratio), ratio
+        pace = math.exp(min(30 / self.iterations, 2))
         with progress("fitting potentials", self.iterations) as bar:
             for i in range(self.iterations):
                 used, spanned = usage(g, epsilon, draws)
@@ -85,7 +87,7 @@ class Semidiscrete(Coupling):
                 g -= epsilon * min(0.5, 1 - done) * (used - 1).clamp(max=8)
                 if done < 0.7:
                     wanted = self.neighbours * max(n / self.neighbours, 1) ** max(0.6 - done, 0)
-                    epsilon *= min(max(wanted / spanned, 0.9), 1.1) ** 0.5
+                    epsilon *= min(max(wanted / spanned, 1 / pace), pace) ** 0.5
                 bar.update()
         # The product of two independent estimates is free of their sampling noise.
         first, second = (usage(g, epsilon, 16 * draws)[0] - 1 for _ in range(2))

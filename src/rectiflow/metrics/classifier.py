@@ -47,7 +47,7 @@ class Classifier(Features):
                 index = torch.randint(len(data), (BATCH,), generator=generator)
                 logits = self.head(self.body(data.take(index)))
                 optimizer.zero_grad()
-                F.cross_entropy(logits, data.labels[index]).backward()  # type: ignore[no-untyped-call]
+                F.cross_entropy(logits, data.labels[index]).backward()
                 optimizer.step()
                 bar.update()
 

@@ -11,8 +11,6 @@ from torch import Tensor, nn
 from rectiflow.errors import Refused, require, require_count
 from rectiflow.extras import extra
 
-OTHER_EXTRACTORS = "choose features=dinov2, or features=classifier for labelled data"
-
 
 class Features(nn.Module, ABC):
     """`metric` names the Fréchet distance in these features, and `suffix` the other scores."""
@@ -60,12 +58,13 @@ class Inception(Features):
                 torch.load(weights, weights_only=True)
             self.network = NoTrainInceptionV3("inception", ["2048"], weights, antialias=False)
         except Exception as error:
+            how = f"read from {weights}" if weights else "downloaded"
             raise Refused(
-                f"The Inception weights could not be {f'read from {weights}' if weights else 'downloaded'}."
-                " Set features.weights to torch-fidelity's weights-inception-2015-12-05-6726825d.pth,"
-                f" or {OTHER_EXTRACTORS}."
+                f"The Inception weights could not be {how}. Set features.weights to"
+                " torch-fidelity's weights-inception-2015-12-05-6726825d.pth, or choose"
+                " features=dinov2, or features=classifier for labelled data."
             ) from error
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def extract(self, images: Tensor) -> Tensor:
         features: Tensor = self.network(rgb(images))

@@ -53,7 +53,7 @@ class Diffusers(nn.Module):
         a, b = signal.sqrt(), (1 - signal).sqrt()
         self.register_buffer("times", (a / (a + b)).float(), persistent=False)
         self.first_time = float(self.times[0])
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, y: Tensor, t: Tensor) -> Tensor:
         """y is x_t scaled to the spread that it would have for data of unit variance."""

@@ -16,10 +16,12 @@ def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
 
 
 class Norm(nn.LayerNorm):
-    """Normalises each pixel's channels. On channels-last memory it is much faster than GroupNorm."""
+    """Normalises each pixel's channels. On channels-last memory this beats GroupNorm's speed."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+        # With mixed types, the forward-mode derivative that MeanFlow takes would change type.
+        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+        return F.layer_norm(x.movedim(1, -1), weight.shape, weight, bias).movedim(-1, 1)
 
 
 class Block(nn.Module):
@@ -91,7 +93,7 @@ class UNet(nn.Module):
                 self.up.append(convolution(c, c))
         self.last = nn.Sequential(Norm(now), nn.SiLU(), zeroed(convolution(now, folded)))
         self.gains = zeroed(nn.Linear(width, 2))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(
         self, x: Tensor, t: Tensor, label: Tensor | None = None, span: Tensor | None = None
@@ -111,4 +113,4 @@ class UNet(nn.Module):
                 h = layer(F.interpolate(h, skips[-1].shape[2:]))
         # Near the data, flat regions need the input back with a gain that depends sharply on t.
         gain, skip = self.gains(embedding).to(x.dtype)[..., None, None].chunk(2, 1)
-        return (1 + gain) * self.patches.unfold(self.last(h)) + skip * x
+        return torch.addcmul(skip * x, 1 + gain, self.patches.unfold(self.last(h)))

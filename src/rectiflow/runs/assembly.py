@@ -95,7 +95,7 @@ def new_model(run: Run, stage: Stage, card: Card) -> VelocityModel:
 
 
 def uses_bfloat16(precision: str, shape: list[int], device: torch.device) -> bool:
-    """`auto` means image networks on hardware with bfloat16 instructions. Elsewhere it is slower."""
+    """`auto` means image networks on hardware with bfloat16 instructions. Elsewhere it loses."""
     if precision != "auto":
         return precision == "bfloat16"
     if device.type == "cuda":

@@ -31,8 +31,9 @@ def choices(group: str, own: Iterable[str] = ()) -> dict[str, Path]:
 @cache
 def own_parts() -> frozenset[str]:
     """Every class that a shipped config names: all that an untrusted run folder may call."""
-    texts = (file.read_text("utf-8") for file in CONF.glob("*/*.yaml"))
-    return frozenset(name for text in texts for name in re.findall(r"_target_: ([\w.]+)", text))
+    texts = (file.read_text("utf-8") for file in CONF.rglob("*.yaml"))
+    names = (name for text in texts for name in re.findall(r"_target_: ([\w.]+)", text))
+    return frozenset(name for name in names if not name.startswith("rectiflow.cli"))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

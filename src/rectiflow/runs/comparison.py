@@ -132,7 +132,7 @@ def marks(rows: list[Row], name: str) -> dict[int, str]:
     for row in rows:
         if (cell := row.cells.get(name)) and cell.ranked and not NEVER_RANKED.fullmatch(name):
             contests[cell.protocol][id(row)] = cell
-    found = {}
+    found: dict[int, str] = {}
     for cells in contests.values():
         if len(cells) > 1 and all(len(cell.values) > 1 for cell in cells.values()):
             pick = max if HIGHER_IS_BETTER.fullmatch(name) else min

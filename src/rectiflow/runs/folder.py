@@ -43,8 +43,8 @@ def locked(folder: Path) -> Iterator[None]:
 def require_unused(folder: Path) -> None:
     if taken := [name for name in OWN_FILES if (folder / name).exists()]:
         raise Busy(
-            f"{folder} already holds a run (it has {taken[0]}). Continue it with `rectiflow resume`,"
-            " or choose another folder."
+            f"{folder} already holds a run (it has {taken[0]}). Continue it with"
+            " `rectiflow resume`, or choose another folder."
         )
 
 
@@ -77,7 +77,7 @@ class Run:
         require(isinstance(plain, dict) and "reflow" in plain, f"{file} is not a rectiflow config.")
         # A stored config is resolved, so an interpolation could only be there to read something.
         require(trust or "${" not in repr(plain), f"{file} holds an interpolation. {TRUST}")
-        run = cls(file.parent, OmegaConf.create(plain), trust)
+        run = cls(file.parent, DictConfig(plain), trust)
         results = run.results
         require(
             results["format"] <= FORMAT, f"{path} is from a newer rectiflow: upgrade to open it."
@@ -104,8 +104,8 @@ class Run:
         file = self.file("results.json")
         stored = read_json(file) if file.exists() else {}
         identity = {"name": self.path.resolve().name, "group": None}
-        origin = {"overrides": [], "choices": {}, "import_path": []}
-        state = {"status": "new", "error": None, "rounds": []}
+        origin: dict[str, Any] = {"overrides": [], "choices": {}, "import_path": []}
+        state: dict[str, Any] = {"status": "new", "error": None, "rounds": []}
         return {"format": FORMAT, **identity, **origin, **state, **stored}
 
     def record(self, **changes: Any) -> None:

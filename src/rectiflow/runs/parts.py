@@ -32,7 +32,7 @@ def targets(node: Any) -> Iterator[Any]:
 def build(
     node: DictConfig, *arguments: Any, offer: dict[str, Any] | None = None, **given: Any
 ) -> Any:
-    """Construct a part. It gets all that is `given`, and what its signature names of the `offer`."""
+    """Construct a part. It gets all of `given`, and what its signature names of the `offer`."""
     try:
         make = instantiate(node, _partial_=True, _convert_="all")
         named = signature(make.func).parameters

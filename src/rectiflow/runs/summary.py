@@ -32,7 +32,7 @@ def metric_names(entries: Iterable[Entry]) -> list[str]:
 
 
 def elapsed(entries: list[Entry]) -> list[float]:
-    """The seconds that it took to reach the end of each round: pairs and training, no evaluation."""
+    """The seconds taken to reach the end of each round: pairs and training, no evaluation."""
     return [*accumulate(entry["train_seconds"] + entry["pair_seconds"] for entry in entries)]
 
 

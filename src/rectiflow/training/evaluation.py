@@ -40,7 +40,7 @@ def evaluate_stage(
 
     def seconds(name: str) -> float:
         file = run.file(name, stage)
-        return read_json(file)["seconds"] if file.exists() else 0.0  # type: ignore[no-any-return]
+        return read_json(file)["seconds"] if file.exists() else 0.0
 
     entry = {
         "round": stage.number,

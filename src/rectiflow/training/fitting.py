@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any
 
 import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
 from rectiflow.data.pairs import PairSource
@@ -35,12 +36,12 @@ def new_module(workspace: Workspace, stage: Stage, model: VelocityModel) -> Flow
     run, config, device = workspace.run, workspace.run.config, workspace.world.device
     bfloat16 = uses_bfloat16(config.trainer.precision, workspace.data.shape, device)
     scale = 1 if stage.number == 1 else config.reflow.lr_scale
-    factor = partial(learning_rate_factor, steps=stage.steps, **config.lr_schedule)
+    warmup, decay = config.lr_schedule.warmup, config.lr_schedule.decay
     module = FlowMatching(
         model.to(device),
         stage_objective(run, stage),
         partial(run.build, config.optimizer, offer={"bfloat16": bfloat16}),
-        lambda step: scale * factor(step),
+        lambda step: scale * learning_rate_factor(step, stage.steps, warmup, decay),
         config.ema,
         config.trainer.clip,
         bfloat16,

@@ -50,7 +50,7 @@ class Keeper(Callback):
 
     def save(self) -> None:
         losses = self.checked_losses()
-        if not torch.stack(torch._foreach_norm(self.module.averaged_weights)).isfinite().all():
+        if not torch.stack(torch._foreach_norm(self.module.weights)).isfinite().all():
             self.fail()
         if self.world.leads:
             state = {
@@ -78,7 +78,7 @@ class Keeper(Callback):
         kept = self.run.file("checkpoint.pt", self.stage).exists()
         raise Failed(
             f"The loss is not finite by step {self.module.step} of {self.stage.title}."
-            f"{' The last good checkpoint is kept.' if kept else ''} Train with a lower optimizer.lr."
+            f"{' The last good checkpoint is kept.' if kept else ''} Use a lower optimizer.lr."
         )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -92,8 +92,10 @@ class Keeper(Callback):
         config, stage, step = self.run.config, self.stage, self.module.step
         last = step == stage.steps
 
+        before: int = step - outputs["steps"]
+
         def crossed(every: int) -> bool:
-            return step // every > (step - outputs["steps"]) // every
+            return step // every > before // every
 
         self.losses.append(outputs["loss"])
         self.bar.update(outputs["steps"])
@@ -122,6 +124,6 @@ class Keeper(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar.close()
 
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, _: BaseException) -> None:  # type: ignore[override]
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, _: BaseException) -> None:
         if hasattr(self, "bar"):
             self.bar.close()

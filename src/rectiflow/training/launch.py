@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -26,6 +26,7 @@ from rectiflow.files import read_json
 from rectiflow.runs.folder import Busy
 from rectiflow.training.stopping import STOP, Stopped
 
+T = TypeVar("T")
 ERRORS = {kind.__name__: kind for kind in (Busy, Refused)}
 
 
@@ -37,7 +38,7 @@ def started_outside() -> bool:
     env = os.environ
     # A batch script's own process sees SLURM_NTASKS too, but only srun sets the step's count.
     if "RANK" not in env and int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        from lightning.fabric.plugins.environments import SLURMEnvironment
+        from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 
         slurm, size = SLURMEnvironment(), int(env["SLURM_STEP_NUM_TASKS"])
         env.update(
@@ -56,7 +57,7 @@ def is_leader() -> bool:
     return not started_outside() or os.environ["RANK"] == "0"
 
 
-def leaders(value: Any) -> Any:
+def leaders(value: T) -> T:
     """The first process's value, on every process that torchrun or srun started."""
     if not started_outside():
         return value

@@ -27,7 +27,7 @@ class FlowMatching(LightningModule):
         self,
         model: VelocityModel,
         objective: CFM,
-        make_optimizer: Callable[[Iterable[nn.Parameter]], Optimizer],
+        make_optimizer: Callable[[Iterable[Tensor]], Optimizer],
         lr_factor: Callable[[int], float],
         ema: float = 0.999,
         clip: float | None = 1.0,
@@ -37,8 +37,8 @@ class FlowMatching(LightningModule):
         self.automatic_optimization = False
         self.model, self.objective = model.train(), objective
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
-        self.weights = [*model.parameters()]
-        self.averaged_weights = [*self.average.parameters()]
+        self.weights: list[Tensor] = [*model.parameters()]
+        self.averaged_weights: list[Tensor] = [*self.average.parameters()]
         self.optimizer = make_optimizer(self.weights)
         self.peak_lr = self.optimizer.param_groups[0]["lr"]
         self.lr_factor, self.ema, self.clip = lr_factor, ema, clip
@@ -80,7 +80,7 @@ class FlowMatching(LightningModule):
         # The decay warms up, or a short run's average would still hold its random start.
         decay = min(self.ema, self.step / (self.step + 10))
         with torch.no_grad():
-            torch._foreach_lerp_(self.averaged_weights, self.weights, 1 - decay)  # type: ignore[arg-type]
+            torch._foreach_lerp_(self.averaged_weights, self.weights, 1 - decay)
         self.step += 1
         return losses
 

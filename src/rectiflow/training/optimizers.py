@@ -55,7 +55,7 @@ class Muon(torch.optim.AdamW):
                     alike[p.shape].append(p)
             for stack in alike.values():
                 self.update(stack, group["lr"], group["betas"][0], group["weight_decay"])
-        super().step(closure)  # type: ignore[no-untyped-call]
+        super().step(closure)
 
     def update(self, stack: list[Tensor], lr: float, momentum: float, weight_decay: float) -> None:
         directions = []

@@ -78,7 +78,7 @@ class Rounds:
         first, shares = run.stages[0], self.world.size * config.trainer.accumulate
         require(
             config.batch_size >= shares,
-            f"batch_size is global, so it must be at least processes × trainer.accumulate = {shares}.",
+            f"batch_size is global, and must be at least processes × accumulate = {shares}.",
         )
         path, facts = stage_path(run, first), stage_facts(card, first)
         check(f"The path {type(path).__name__}", path.needs, facts)
@@ -97,8 +97,8 @@ class Rounds:
             check("A diffusers model", SCORE, stage_facts(card, stage))
             require(
                 type(path) is Interpolant and type(path.scheduler) is Linear and not path.sigma,
-                "A diffusers model is read on path=interpolant scheduler=linear: leave those as they"
-                " are, and choose sampling_scheduler to sample under another scheduler.",
+                "A diffusers model is read on path=interpolant scheduler=linear: leave those as"
+                " they are, and choose sampling_scheduler to sample under another scheduler.",
             )
             card["blueprint"] = model.network.blueprint
         else:

@@ -1,8 +1,6 @@
-"""What a job loads once and every stage uses: the data, the source, the coupling and the features."""
+"""What a job loads once for all its stages: data, source, coupling and features."""
 
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
 
 import torch
 from safetensors.torch import load_file, save
@@ -27,6 +25,8 @@ STORED_SOURCE_BYTES = 2**26
 
 
 class Workspace:
+    reference: Reference | None = None
+
     def __init__(self, run: Run, world: World) -> None:
         self.run, self.world, config = run, world, run.config
         self.coupling: Coupling = run.build(config.coupling)
@@ -103,7 +103,7 @@ class Workspace:
     def origins(self, held_out: bool) -> Source:
         """Where a flow's samples start. Toy sources make fresh points."""
         generated = isinstance(self.source_module, Toy)
-        return self.source_module if generated else self.source_points(held_out)  # type: ignore[no-any-return]
+        return self.source_module if generated else self.source_points(held_out)
 
     def coupled(self, held_out: bool) -> CoupledPairs:
         source, data = self.source_points(held_out), self.split(held_out)
@@ -129,14 +129,15 @@ class Workspace:
         self.world.barrier()
         coupling.state = load_file(file, str(device))
 
-    @cached_property
-    def reference(self) -> Reference:
+    def load_reference(self, floor_count: int) -> Reference:
         """Real images in the chosen features."""
-        config = self.run.config
-        with self.world.leader_first():
-            features: Any = self.run.build(config.features, offer={"dataset": self.data})
-        features.to(self.world.device)
-        return Reference(features, self.data, config.evaluation.reference, self.world.device)
+        config, world = self.run.config, self.world
+        with world.leader_first():
+            features = self.run.build(config.features, offer={"dataset": self.data})
+        features.to(world.device)
+        self.reference = Reference(features, self.data, config.evaluation.reference, world.device)
+        self.reference.prepare(floor_count, world.map, world.gather)
+        return self.reference
 
 
 def loaded(module: FlowData) -> Dataset:

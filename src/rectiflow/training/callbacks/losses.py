@@ -41,7 +41,7 @@ def regression_error(
 
 
 def problem(evaluation: Evaluation, *groups: str) -> dict[str, Any]:
-    """The settings that define a regression problem. Losses of different problems do not compare."""
+    """The settings that define a regression problem. Losses compare only within one."""
     config = evaluation.workspace.run.config
     nodes = {group: OmegaConf.to_container(config[group]) for group in groups}
     return {"problem": repr(nodes), "conditional": config.conditional}
@@ -53,6 +53,7 @@ class HeldOutLoss(Probe):
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         workspace, flow, run = evaluation.workspace, evaluation.flow, evaluation.workspace.run
         pairs: CoupledPairs | StoredPairs
+        protocol: dict[str, Any]
         if Need.VELOCITY not in flow.facts or flow.sampling_path:
             return {}
         if evaluation.stage.number > 1:

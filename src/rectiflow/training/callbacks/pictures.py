@@ -33,8 +33,7 @@ class Pictures(Quality):
         if not evaluation.final:
             return {}
 
-        if images and hasattr(reference := vars(evaluation.workspace).get("reference"), "train"):
-            assert reference is not None
+        if reference := evaluation.workspace.reference:
             pairs = torch.cat([x1[:8], reference.nearest_images(x1[:8])])
             evaluation.save_picture("nearest", grid(pairs, len(pairs) // 2))
         few = slice(TRAJECTORIES["images" if images else "points"])

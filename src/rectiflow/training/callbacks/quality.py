@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
 from rectiflow.data.points import Points
 from rectiflow.errors import Failed, require, require_count
-from rectiflow.flows import Sampler
+from rectiflow.flows import Flow, Sampler
 from rectiflow.flows.randomness import stream
 from rectiflow.metrics.classifier import Classifier
 from rectiflow.metrics.reference import CHUNK, summarise
@@ -27,12 +29,12 @@ def real_points(
 
 
 def solved(
-    evaluation: Evaluation, sampler: Sampler, x0: Tensor, label: Tensor | None, generator: Generator
+    flow: Flow, sampler: Sampler, x0: Tensor, label: Tensor | None, generator: Generator
 ) -> tuple[Tensor, int]:
-    x1, nfe = evaluation.flow.solve(x0, label, generator, sampler)
+    x1, nfe = flow.solve(x0, label, generator, sampler)
     if not x1.isfinite().all():
         raise Failed("The model's samples are not finite. Lower optimizer.lr, and train again.")
-    return x1, nfe
+    return x1.cpu(), nfe
 
 
 class Quality(Probe):
@@ -63,12 +65,8 @@ class Wasserstein(Quality):
         n = min(n, len(data.held_out))
         clouds, protocols = [], {}
         for name, sampler in evaluation.samplers(self.steps).items():
-
-            def sample(*start: Tensor, sampler: Sampler = sampler) -> tuple[Tensor, int]:
-                x1, nfe = solved(evaluation, sampler, *start)  # type: ignore[arg-type]
-                return x1.cpu(), nfe
-
-            chunks, counts = zip(*evaluation.over_chunks("sampling", n, sample), strict=True)  # type: ignore[arg-type]
+            sample = partial(solved, evaluation.flow, sampler)
+            chunks, counts = zip(*evaluation.over_chunks("sampling", n, sample), strict=True)
             clouds.append(torch.cat(chunks))
             protocols[name] = evaluation.protocol(n, sampler, nfe=sum(counts) / len(counts))
         if n not in self.floors:
@@ -89,15 +87,19 @@ class FID(Quality):
 
     def prepare(self, workspace: Workspace) -> None:
         self.floors: dict[int, dict[str, float]] = {}
-        if len(workspace.data.shape) == 3 and (n := max(self.samples, self.quick)):
-            workspace.reference.prepare(n, workspace.world.map, workspace.world.gather)
+        n = max(self.samples, self.quick if workspace.run.config.evaluation.during else 0)
+        if len(workspace.data.shape) == 3 and n:
+            self.reference = workspace.load_reference(n)
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         if len(evaluation.flow.shape) != 3:
             return {}
-        reference = evaluation.workspace.reference
-        against = {"features": reference.extractor, "reference": len(reference.rows)}
-        scores = {}
+        reference = self.reference
+        against: dict[str, Any] = {
+            "features": reference.extractor,
+            "reference": len(reference.rows),
+        }
+        scores: dict[str, Score] = {}
         for name, sampler in evaluation.samplers(self.steps).items():
             values, nfe = self.score(evaluation, sampler, n)
             protocol = evaluation.protocol(n, sampler, nfe=nfe, **against)
@@ -111,14 +113,14 @@ class FID(Quality):
     def score(
         self, evaluation: Evaluation, sampler: Sampler, n: int
     ) -> tuple[dict[str, float], float]:
-        reference = evaluation.workspace.reference
+        reference = self.reference
         judge = reference.features if isinstance(reference.features, Classifier) else None
         counts, hits = [], []
 
         def embed(
             x0: Tensor, label: Tensor | None, generator: Generator
         ) -> tuple[Tensor, int, int]:
-            images, nfe = solved(evaluation, sampler, x0, label, generator)
+            images, nfe = solved(evaluation.flow, sampler, x0, label, generator)
             features, agreed = reference.embed(images), 0
             if judge and label is not None:
                 agreed = int((judge.head(features.to(label.device)).argmax(1) == label).sum())
