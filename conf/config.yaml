@@ -21,8 +21,10 @@ defaults:
   - network: mlp
   - data: eight_gaussians
   - optional size: ${recipe}_${network}
+  - task: null # a source and data of the 2D benchmark
   - experiment: null
   - sweep: null
+  - method: null # a choice of parts, for the sweeps that compare methods
   - override hydra/job_logging: disabled
   - override hydra/hydra_logging: disabled
 

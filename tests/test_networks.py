@@ -4,6 +4,8 @@ from torch.testing import assert_close
 
 from rectiflow import flows
 from rectiflow.networks import MLP, DiT, UNet
+from rectiflow.networks.mlp import SELU
+from rectiflow.training.module import clip_norm
 from rectiflow.training.optimizers import Muon, orthogonalise
 
 SMALL = {
@@ -102,3 +104,15 @@ def test_muon_matches_torchs_on_a_matrix_and_adamw_on_a_vector():
             optimizer.step()
     assert (ours[0] - theirs[0]).norm() < 0.03 * theirs[0].norm()  # torch's works in bfloat16.
     assert_close(ours[1], theirs[1])
+
+
+def test_selu_and_clipping_are_torchs():
+    x = (3 * torch.randn(100)).requires_grad_()
+    ours, theirs = SELU()(x), torch.selu(x)
+    assert_close(ours, theirs)
+    assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)))
+    for limit in (0.5, 500):
+        x.grad, gradient = x.detach().clone(), x.detach().clone()
+        torch.nn.utils.clip_grad_norm_(x, limit)
+        clip_norm([*gradient.split(30)], limit)
+        assert_close(gradient, x.grad)

@@ -5,6 +5,8 @@ With m = α μ1 + β μ0 the mean of x_t and r its spread,
     v(x, t) = m' + skip · (x − m) + gain · F((x − m) / r, t).
 """
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
@@ -34,13 +36,27 @@ class VelocityModel(nn.Module):
             "spread", torch.ones(2) if spread is None else spread, persistent=False
         )
 
-    def forward(self, x: Tensor, t: Tensor, bfloat16: bool = False, **condition: Tensor) -> Tensor:
+    def frame(self, x: Tensor, t: Tensor) -> dict[str, Tensor]:
+        """The network's input, and the base and gain in v = base + gain · F.
+
+        None depends on the weights, so training works them out for many steps at once.
+        """
         s = self.path.gaussian_form(per_sample(t, x))
         (mean0, mean1), (sigma0, sigma1) = self.mean.unbind(), self.spread.unbind()
-        x = x - s.alpha * mean1 - s.beta * mean0
-        scaled = x * ((s.alpha * sigma1) ** 2 + (s.beta * sigma0) ** 2).rsqrt()
-        # Only the network runs in bfloat16: time and the solver's state never do.
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=bfloat16):
-            output: Tensor = self.network(scaled, t, **condition)
+        x = x - (s.alpha * mean1 + s.beta * mean0)
         skip, gain = self.prediction(s, sigma0, sigma1)
-        return s.d_alpha * mean1 + s.d_beta * mean0 + skip * x + gain * output
+        return {
+            "scaled": x * ((s.alpha * sigma1) ** 2 + (s.beta * sigma0) ** 2).rsqrt(),
+            "base": s.d_alpha * mean1 + s.d_beta * mean0 + skip * x,
+            "gain": gain,
+        }
+
+    def forward(self, x: Tensor, t: Tensor, bfloat16: bool = False, **condition: Tensor) -> Tensor:
+        """`condition` holds the label and span for the network, and may hold the frame."""
+        if "scaled" not in condition:
+            condition |= self.frame(x, t)
+        scaled, base, gain = condition.pop("scaled"), condition.pop("base"), condition.pop("gain")
+        # Only the network runs in bfloat16: time and the solver's state never do.
+        with torch.autocast(x.device.type, torch.bfloat16) if bfloat16 else nullcontext():
+            output = self.network(scaled, t, **condition)
+        return torch.addcmul(base, gain, output)

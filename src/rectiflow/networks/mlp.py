@@ -9,7 +9,16 @@ from torch import Tensor, nn
 from rectiflow.errors import require, require_count
 from rectiflow.networks.embedding import zeroed
 
-ACTIVATIONS = {"silu": nn.SiLU, "selu": nn.SELU, "gelu": nn.GELU, "relu": nn.ReLU}
+
+class SELU(nn.Module):
+    """torch's SELU, from operations that a processor vectorises. Its own is much slower."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        positive = x.relu()
+        return (1.0507010 * positive).add_((x - positive).exp(), alpha=1.7580993).sub_(1.7580993)
+
+
+ACTIVATIONS = {"silu": nn.SiLU, "selu": SELU, "gelu": nn.GELU, "relu": nn.ReLU}
 
 
 class MLP(nn.Module):

@@ -39,7 +39,8 @@ class Block(nn.Module):
         self.attention = Attention(outputs) if attend else None
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        x = self.skip(x) + self.second(self.first(x) + self.condition(embedding)[..., None, None])
+        h: Tensor = self.second(self.first(x) + self.condition(embedding)[..., None, None])
+        x = h + self.skip(x)
         if self.attention is not None:
             x = x + self.attention(self.norm(x).flatten(2).mT).mT.unflatten(2, x.shape[2:])
         return x

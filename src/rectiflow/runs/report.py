@@ -95,7 +95,7 @@ def write_report(run: Run) -> None:
         run.file("report.html"),
         title=results["name"],
         tables={"": (header, [[*map(number, row)] for row in rows])},
-        notes=["Lower is better. The floor is what real data scores against real data."],
+        notes=["Seconds add up pairs and training. The floor is real data against real data."],
         charts=charts,
         gallery={e["name"].replace("_", " "): pictures_of(run, e) for e in entries},
         details={"All metrics": (["metric", *map(round_label, entries)], everything)},

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 
 from rectiflow.data.pairs import PairSource
-from rectiflow.flows import CFM, Batch, Path, Times
+from rectiflow.flows import CFM, Batch, Times, VelocityModel
 from rectiflow.flows.objectives import posterior_target
 from rectiflow.flows.randomness import seed_of, stream, uniform
 from rectiflow.training.world import World
@@ -42,7 +42,7 @@ def block_steps(batch_size: int, shape: list[int], pool: int | None) -> int:
 class Batches:
     name: tuple[object, ...]
     pairs: PairSource
-    path: Path
+    model: VelocityModel
     times: Times
     objective: CFM
     world: World
@@ -69,10 +69,12 @@ class Batches:
         t, condition = self.objective.draw_times(self.times, n, generator)
         if label is not None:
             condition["label"] = torch.where(uniform(n, generator) < self.label_dropout, -1, label)
-        x, target = self.path(x0, x1, t, generator)
+        x, target = self.model.path(x0, x1, t, generator)
+        if not self.objective.averages:  # MeanFlow differentiates the frame too.
+            condition |= self.model.frame(x, t)
         batch = Batch(x, t, target, condition)
         if self.posterior_targets:
-            target = posterior_target(self.path, batch, x1, label, self.batch_size)
+            target = posterior_target(self.model.path, batch, x1, label, self.batch_size)
         return batch._replace(target=target)
 
     def own_shares(self, block: Batch, steps: int) -> list[list[Share]]:

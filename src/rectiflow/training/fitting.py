@@ -18,7 +18,7 @@ from rectiflow.data.pairs import PairSource
 from rectiflow.errors import require
 from rectiflow.flows import Grid, Times, VelocityModel
 from rectiflow.flows.needs import SCORE, check
-from rectiflow.runs.assembly import stage_facts, stage_objective, stage_path, uses_bfloat16
+from rectiflow.runs.assembly import stage_facts, stage_objective, uses_bfloat16
 from rectiflow.runs.stages import Stage
 from rectiflow.training.batches import Batches, block_steps
 from rectiflow.training.module import FlowMatching
@@ -62,7 +62,9 @@ def should_compile(workspace: Workspace, stage: Stage, module: FlowMatching) -> 
     return bool(compiler and not module.objective.averages and work > WORTH_COMPILING[device.type])
 
 
-def new_batches(workspace: Workspace, stage: Stage, pairs: PairSource) -> Batches:
+def new_batches(
+    workspace: Workspace, stage: Stage, model: VelocityModel, pairs: PairSource
+) -> Batches:
     run, config, shape = workspace.run, workspace.run.config, workspace.data.shape
     first, facts = stage.number == 1, stage_facts(workspace.card, stage)
     times: Times = run.build(config.time if first else config.reflow.time or config.time)
@@ -74,7 +76,7 @@ def new_batches(workspace: Workspace, stage: Stage, pairs: PairSource) -> Batche
     return Batches(
         name=(config.seed, "train", stage.number),
         pairs=pairs,
-        path=stage_path(run, stage),
+        model=model,
         times=Grid(stage.jumps) if stage.jumps else times,
         objective=stage_objective(run, stage),
         world=workspace.world,

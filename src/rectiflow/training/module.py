@@ -9,11 +9,17 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DDPStrategy
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Optimizer
 
 from rectiflow.flows import CFM, Batch, VelocityModel
 from rectiflow.training.batches import Block, Share
+
+
+def clip_norm(gradients: list[Tensor], limit: float) -> None:
+    """torch's clip_grad_norm_, without the sorting by device that costs a tenth of a small step."""
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    torch._foreach_mul_(gradients, limit / norm.clamp(min=limit))
 
 
 class FlowMatching(LightningModule):
@@ -72,7 +78,7 @@ class FlowMatching(LightningModule):
                 self.manual_backward(loss)
             losses.append(loss.detach())
         if self.clip:
-            nn.utils.clip_grad_norm_(self.weights, self.clip, foreach=True)
+            clip_norm([w.grad for w in self.weights if w.grad is not None], self.clip)
         self.optimizer.param_groups[0]["lr"] = self.peak_lr * self.lr_factor(self.step)
         self.optimizer.step()
         for weight in self.weights:

@@ -105,7 +105,7 @@ class Rounds:
             require(stage.steps, "steps must be at least 1, unless the network is pretrained.")
         flow = assemble(run, stage, card, model, workspace.origins(held_out=True))
         new_module(workspace, stage, model)
-        new_batches(workspace, stage, workspace.coupled(held_out=True))
+        new_batches(workspace, stage, model, workspace.coupled(held_out=True))
         if stage != run.stages[-1]:
             sampler = run.build(config.reflow.sampler, offer={"path": model.path})
             require(
@@ -176,7 +176,8 @@ class Rounds:
         )
         keeper.restore()
         self.journal.rewind(stage.number, stage.first_step + module.step)
-        if batches := replace(new_batches(workspace, stage, pairs), first_step=module.step):
+        batches = new_batches(workspace, stage, module.model, pairs)
+        if batches := replace(batches, first_step=module.step):
             new_trainer(self.world, [*self.callbacks.values(), keeper]).fit(module, batches)
         if self.world.leads:
             weights = module.average.network.state_dict()

@@ -1,0 +1,3 @@
+# @package _global_
+path:
+  sigma: 0.1

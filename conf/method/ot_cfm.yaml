@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /coupling: ot
+
+path:
+  sigma: 0.1
