@@ -6,7 +6,11 @@ class Refused(ValueError):
 
 
 class Failed(RuntimeError):
-    """Work that started and cannot go on, such as training whose loss is not finite."""
+    """Work that started and cannot go on."""
+
+
+class Diverged(Failed):
+    """A loss that is not finite. Every process of the job sees it at the same step."""
 
 
 def require(condition: object, message: str) -> None:

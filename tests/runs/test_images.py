@@ -53,6 +53,9 @@ def test_splits_classes_and_stray_files():
     for points in (data.train, data.held_out, whole.train, whole.held_out):
         assert torch.equal((points.values.flatten(1).amin(1) > 128).long(), points.labels)
     assert Folder("set/Train/dark", 8).load().classes == []
+    Path("set/Train").rename("set/rest")
+    with pytest.raises(Refused, match="no train folder"):
+        Folder("set", 8).load()
 
 
 def test_the_cache_is_reused_until_a_file_changes(monkeypatch):

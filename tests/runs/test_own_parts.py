@@ -85,3 +85,8 @@ def test_help_lists_the_choices_and_a_slip_gets_a_suggestion(cli):
     for command in ("train", "resume", "sample", "evaluate", "compare"):
         assert cli(command, "--help").out.startswith(f"usage: rectiflow {command}")
     assert "Did you mean train" in cli("trian", expect=2).err
+
+
+def test_an_own_config_inherits_from_a_shipped_one(cli):
+    cli("train", *TINY, *OWN, "network=narrow", "hydra.run.dir=run")
+    assert len(rectiflow.load("run").model.network.rest) == 2

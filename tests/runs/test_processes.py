@@ -42,10 +42,10 @@ def free_port():
         return str(probe.getsockname()[1])
 
 
-def finish(processes):
-    for process in processes:
+def finish(processes, codes=(0, 0)):
+    for process, code in zip(processes, codes, strict=True):
         output = process.communicate(timeout=240)[0]
-        assert process.returncode == 0, output
+        assert process.returncode == code, output
 
 
 def test_two_processes_train_sample_and_evaluate_as_one(cli, single):
@@ -81,7 +81,7 @@ def test_two_torchrun_nodes(single, tmp_path):
     assert_same_up_to_rounding(folder, single)
 
 
-def test_two_tasks_with_sruns_variables_run_a_sweep(single, tmp_path):
+def test_two_tasks_with_sruns_variables_run_a_sweep_past_a_refused_job(single, tmp_path):
     common = {
         "SLURM_JOB_ID": "5",
         "SLURM_NTASKS": "2",
@@ -100,11 +100,12 @@ def test_two_tasks_with_sruns_variables_run_a_sweep(single, tmp_path):
                 "train",
                 "-m",
                 *SETTINGS,
-                "seed=1,0",
+                "data.std=-1,1.0",
                 env=os.environ | common | {"SLURM_PROCID": i, "SLURM_NODEID": i},
             )
             for i in "01"
-        ]
+        ],
+        codes=(1, 0),
     )
     (folder,) = (tmp_path / "runs").iterdir()
     assert_same_up_to_rounding(folder / "1", single)

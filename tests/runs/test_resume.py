@@ -143,3 +143,13 @@ def test_a_save_that_runs_out_of_space_leaves_the_last_checkpoint_good(cli, whol
     assert Path("run/round_1/checkpoint.pt").read_bytes() == good
     cli("resume", "run", "trust=true")
     assert_same("run", whole)
+
+
+def test_a_stage_that_failed_can_be_set_right(cli):
+    capped = ["reflow.sampler=dopri5", "reflow.sampler.max_nfe=3"]
+    assert "stiff" in cli("train", *SETTINGS, *capped, "hydra.run.dir=run", expect=1).err
+    cli("resume", "run", "reflow.sampler.max_nfe=2000", "reflow.lr_scale=1e30", expect=1)
+    assert "delete run/round_2" in cli("resume", "run", "reflow.lr_scale=1", expect=2).err
+    shutil.rmtree("run/round_2")
+    cli("resume", "run", "reflow.lr_scale=1")
+    assert results("run")["status"] == "finished"

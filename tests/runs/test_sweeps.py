@@ -236,3 +236,9 @@ def test_every_shipped_sweep_composes(cli, name):
     ]
     assert hydra["mode"] == "MULTIRUN"
     assert "reflow:" in cli("train", f"sweep={name}", *last, "--cfg", "job", "--resolve").out
+
+
+def test_a_job_that_lacks_a_required_key_is_recorded(cli):
+    cli("train", "-m", *TINY, "data=table,moons", "hydra.sweep.dir=s", expect=1)
+    assert "data.path is required" in Path("s/comparison.md").read_text()
+    assert "cannot be changed" in cli("resume", "s", "steps=40", expect=2).err

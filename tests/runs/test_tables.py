@@ -202,3 +202,20 @@ def test_arrays_of_images_read_alike_in_every_layout_and_range(cli):
         "hydra.run.dir=run",
     )
     assert rectiflow.load("run").sample(2, label=1).shape == (2, 3, 8, 8)
+
+
+def test_columns_are_never_matched_against_their_names(cli):
+    FRAME.set_axis(["x1", "x2", "x3"], axis=1).to_csv("a.csv", index=False)
+    pd.read_csv("a.csv").iloc[:, ::-1].to_csv("b.csv", index=False, sep=";")
+    tables = ["data=table", "data.path=a.csv", "source=table"]
+    assert "another order" in cli("train", *TINY, *tables, "source.path=b.csv", expect=2).err
+    cli("train", *TINY, *tables, "source.path=a.csv", "hydra.run.dir=run")
+    cli("sample", "run", "input=a.csv", "out=a.npy")
+    cli("sample", "run", "input=b.csv", "data.separator=semicolon", "out=b.npy")
+    np.testing.assert_allclose(np.load("a.npy"), np.load("b.npy"), rtol=1e-5)
+
+
+def test_a_finite_source_repeats_no_point_until_all_are_used(cli):
+    np.save("x.npy", np.random.default_rng(0).normal(size=(50_000, 2)))
+    cli("train", *TINY, "source=table", "source.path=x.npy", "hydra.run.dir=run")
+    assert len(rectiflow.load("run").sample(5000).unique(dim=0)) == 5000

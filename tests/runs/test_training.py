@@ -273,6 +273,10 @@ def test_classes_reach_through_couplings_and_reflow(cli, coupling):
         ("data=table", "data.path is required"),
         ("reflow.rounds=2 reflow.pairs=1000000000000000", "GB free"),
         ("+network.colour=red", "colour"),
+        ("coupling=null", "choices"),
+        ("metric=fid_many", "w2_"),
+        ("data=moons data.shift=[1,2,3]", "two numbers"),
+        ("source=moons coupling=paired conditional=true", "no classes"),
     ],
 )
 def test_bad_input_is_refused_briefly_and_leaves_nothing(cli, options, message):
@@ -292,6 +296,7 @@ def test_bad_input_is_refused_briefly_and_leaves_nothing(cli, options, message):
         ("steps=3", "cannot be changed"),
         ("sampler.stpes=3", "sampler.steps"),
         ("backwards=true", "input="),
+        ("sampler=null", "left out"),
     ],
 )
 def test_bad_sampling_options_are_refused(cli, baseline, options, message):

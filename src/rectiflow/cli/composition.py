@@ -53,7 +53,8 @@ def drop_leftovers(
             contents = {choice: read_yaml(file) or {} for choice, file in files.items()}
             keys = {k: {*v.get(ALIASES.get(group, group), v)} for k, v in contents.items()}
             for key in set().union(*keys.values()) - keys[name]:
-                if f"{group}.{key}" not in typed:
+                # A file with defaults of its own inherits keys that it does not show.
+                if f"{group}.{key}" not in typed and "defaults" not in keys[name]:
                     node.pop(key, None)
 
 
@@ -107,6 +108,10 @@ def plain_errors() -> Iterator[None]:
                 f"{ambiguous[1]} lists several values: add -m to sweep over them."
             ) from error
         raise Refused("\n".join(str(error).splitlines()[:3])) from error
+    except ValueError as error:
+        if not str(error).startswith("Config group override"):
+            raise
+        raise Refused("A group takes the name of one of its choices. See --help.") from error
 
 
 def unknown_key(key: str) -> str:

@@ -57,23 +57,30 @@ def choice(run: Run, group: str, name: str) -> Any:
     return OmegaConf.load(files[name])
 
 
+def under(key: str, parents: Collection[str]) -> bool:
+    return any(f"{key}.".startswith(f"{parent}.") for parent in parents)
+
+
 def changed_config(
-    run: Run, overrides: dict[str, str], allowed: Collection[str], options: Collection[str] = ()
+    run: Run,
+    overrides: dict[str, str],
+    allowed: Collection[str],
+    options: Collection[str] = (),
+    advice: str = "See --help.",
 ) -> DictConfig:
     """The run's config with the overrides, each of which must lie under an `allowed` key."""
     config = run.config.copy()
     # A group is chosen before its keys are set, whatever order they were typed in.
     for key, text in sorted(overrides.items(), key=lambda item: not choices(item[0])):
         known = [name for name, _ in leaves(OmegaConf.to_container(config))]
-        permitted = [n for n in [*known, key] if any(f"{n}.".startswith(f"{a}.") for a in allowed)]
-        exists = any(f"{name}.".startswith(f"{key}.") for name in known)
-        if not exists or key not in permitted:
-            others = {*permitted, *allowed, *options} - {key}
-            problem = (
-                f"{key} cannot be changed by this command." if exists else f"There is no key {key}."
-            )
-            raise Refused(f"{problem}{'' if exists else suggestion(key, others)} See --help.")
+        if not any(under(name, [key]) for name in known):
+            others = [*(name for name in known if under(name, allowed)), *allowed, *options]
+            raise Refused(f"There is no key {key}.{suggestion(key, others)} See --help.")
         value = choice(run, key, text) if choices(key) and text != "null" else parse(key, text)
+        require(
+            under(key, allowed) or value == OmegaConf.select(config, key),
+            f"{key} cannot be changed here. {advice}",
+        )
         OmegaConf.update(config, key, value, merge=False)
     anchor_paths(config)
     validate(config)

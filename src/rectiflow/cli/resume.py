@@ -15,7 +15,14 @@ from rectiflow.training.launch import is_leader, leaders
 
 ALWAYS = (
     *("trainer.accumulate", "trainer.compile", "trainer.checkpoint_seconds", "trainer.log_every"),
-    *("logger", "reflow.rounds", "sampler.max_nfe", *PLACEMENT, *PATH_KEYS),
+    *(
+        "logger",
+        "reflow.rounds",
+        "sampler.max_nfe",
+        "reflow.sampler.max_nfe",
+        *PLACEMENT,
+        *PATH_KEYS,
+    ),
 )
 
 
@@ -45,7 +52,8 @@ def reopen(folder: Path, overrides: dict[str, str]) -> None:
             run.file("data.json").exists() or not results["rounds"],
             f"{folder} holds an evaluation, and has nothing to resume.",
         )
-        begun = [stage for stage in run.stages if (folder / stage.name).exists()]
+        traces = ("pairs.json", "checkpoint.pt", "weights.safetensors")
+        begun = [s for s in run.stages if any(run.file(name, s).exists() for name in traces)]
         allowed = [
             *ALWAYS,
             *([] if len(begun) > 1 else ["reflow"]),
@@ -53,24 +61,18 @@ def reopen(folder: Path, overrides: dict[str, str]) -> None:
             # An evaluation that failed may be set right, as long as no round was scored with it.
             *([] if results["rounds"] else ["sampler", "callbacks", "features", "evaluation"]),
         ]
-        changed = {
-            k: v
-            for k, v in overrides.items()
-            if f"{k}={v}" not in results["overrides"][-len(overrides) :]
-        }
-        run.config = changed_config(run, changed, allowed)
-        require(
-            run.stages[: len(begun)] == begun,
-            "reflow.rounds can only add rounds, and only before a distillation has begun.",
-        )
-        if changed:
+        advice = "It would rewrite work that is done."
+        if len(begun) > max(len(results["rounds"]), 1):
+            advice += f" To redo the unfinished stage, first delete {folder / begun[-1].name}."
+        before, run.config = run.config, changed_config(run, overrides, allowed, advice=advice)
+        require(run.stages[: len(begun)] == begun, f"reflow.rounds cannot be that now. {advice}")
+        if run.config != before:
+            scored = len(results["rounds"]) == len(run.stages)
             run.save_config()
             run.record(
-                overrides=results["overrides"] + [f"{k}={v}" for k, v in changed.items()],
-                choices=results["choices"] | {k: v for k, v in changed.items() if choices(k)},
-                status=results["status"]
-                if len(results["rounds"]) == len(run.stages)
-                else "stopped",
+                overrides=results["overrides"] + [f"{k}={v}" for k, v in overrides.items()],
+                choices=results["choices"] | {k: v for k, v in overrides.items() if choices(k)},
+                status=results["status"] if scored else "stopped",
             )
 
 

@@ -10,6 +10,7 @@ from rectiflow.files import read_json
 from rectiflow.runs.folder import Run
 from rectiflow.training.launch import launch
 
+READING = ("separator", "decimal", "header", "key")
 OPTIONS = ("n", "seed", "round", "label", "input", "out")
 
 
@@ -17,6 +18,7 @@ def main(arguments: list[str]) -> None:
     folder, overrides = one_folder(arguments)
     run, backwards = Run.open(folder, flag(overrides, "trust")), flag(overrides, "backwards")
     n, seed, round, label, input, out = (overrides.pop(key, None) for key in OPTIONS)
+    reading = {k: parse(k, overrides.pop(f"data.{k}")) for k in READING if f"data.{k}" in overrides}
     stage = run.trained_stage(round)
     if stage.jumps:
         run.config.sampler = {"_target_": "rectiflow.flows.Euler", "steps": stage.jumps, "warp": 1}
@@ -28,6 +30,7 @@ def main(arguments: list[str]) -> None:
     if n is not None:
         require_count("n", counts["n"])
         require(not input, "With input=, every row or image is carried: leave n out.")
+    require(input or not reading, "Options for reading a table need input=FILE.")
     require(input or not backwards, "backwards=true needs input=FILE: the data to carry back.")
 
     default = (
@@ -48,6 +51,7 @@ def main(arguments: list[str]) -> None:
         "round": stage.name,
         "label": label,
         "input": input,
+        "reading": reading,
         "backwards": backwards,
         "out": str(target),
     }

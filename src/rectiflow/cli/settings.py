@@ -6,11 +6,16 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from rectiflow.errors import require, require_count, require_number
+from rectiflow.errors import Refused, require, require_count, require_number
 from rectiflow.runs.catalogue import own_parts
 from rectiflow.runs.parts import targets
 
 PATH_KEYS = ("data.path", "data.root", "source.path", "source.root", "features.weights")
+SECTIONS = (
+    *("data", "source", "path", "scheduler", "coupling", "time", "prediction", "objective"),
+    *("network", "sampler", "optimizer", "trainer", "callbacks", "features", "logger"),
+    *("reflow.sampler", "distill", "evaluation", "lr_schedule"),
+)
 LEAST = {
     "seed": 0,
     "steps": 0,
@@ -60,6 +65,11 @@ def anchor_paths(config: DictConfig) -> None:
 
 
 def validate(config: DictConfig) -> None:
+    for key in OmegaConf.missing_keys(config):
+        raise Refused(f"{key} is required here: add {key}=...")
+    for key in SECTIONS:
+        present = isinstance(OmegaConf.select(config, key), DictConfig)
+        require(present, f"{key} cannot be left out, or be a plain value. See --help.")
     for key, least in LEAST.items():
         require_count(key, OmegaConf.select(config, key), least)
     for key, limits in RANGES.items():

@@ -20,10 +20,11 @@ from rectiflow.cli.job import chosen_metric, execute, in_parallel, print_summary
 from rectiflow.cli.resume import reopen
 from rectiflow.cli.settings import anchor_paths
 from rectiflow.cli.sweep import Sweep, conclude, continuing, job_identity
-from rectiflow.errors import Failed, Refused, require
+from rectiflow.errors import Diverged, Failed, Refused, require
 from rectiflow.files import printable
+from rectiflow.progress import note
 from rectiflow.runs.folder import Busy, Run
-from rectiflow.training.launch import die_with, is_leader, leaders
+from rectiflow.training.launch import die_with, is_leader, leaders, started_outside
 from rectiflow.training.stopping import STOP, Stopped
 
 
@@ -83,27 +84,34 @@ def sweep_job(config: DictConfig) -> float:
         STOP.listen()
         die_with(os.getppid())
     identity = job_identity(Path(hydra.sweep.dir), hydra.overrides.task)
-    title, value = f"job {hydra.job.num} ({identity['name']})", math.nan
+    title = f"job {hydra.job.num} ({identity['name']})"
     try:
         STOP.check()
-        run = claim(config, **identity)
+        return attempt(claim(config, **identity), title)
+    except Stopped:
+        if not in_parallel():  # There, raising would make the launcher kill jobs that are saving.
+            raise
+        return math.nan
+
+
+def attempt(run: Run, title: str) -> float:
+    try:
         if is_leader() and run.results["status"] == "new":
             reuse_training(run)
         if leaders(run.results["status"] != "finished"):
             execute(run)
-        if is_leader():
-            value = chosen_metric(run)
-            print(f"{title}: finished", flush=True)
-    except Stopped:
-        if not in_parallel():  # There, raising would make the launcher kill jobs that are saving.
-            raise
-    except Busy:
-        raise
     except Exception as error:
+        # Processes started by torchrun can go on together only after an error that all have seen.
+        if isinstance(error, Busy) or (
+            started_outside() and not isinstance(error, Refused | Diverged)
+        ):
+            raise
         if not isinstance(error, Refused | Failed | OSError):
             traceback.print_exc()
-        print(f"{title}: {error}", file=sys.stderr, flush=True)
-    return leaders(value)
+        note(f"{title}: {error}")
+        return math.nan
+    note(f"{title}: finished")
+    return leaders(chosen_metric(run) if is_leader() else math.nan)
 
 
 def claim(config: DictConfig, **identity: str) -> Run:
@@ -125,8 +133,6 @@ def write_run(folder: Path, config: DictConfig, identity: dict[str, str]) -> Non
     hydra = HydraConfig.get()
     overrides = [*hydra.overrides.task]
     if not (continuing() and (folder / "config.yaml").exists()):
-        for key in OmegaConf.missing_keys(config):
-            raise Refused(f"{key} is required here: add {key}=...")
         own = [s.path for s in hydra.runtime.config_sources if s.provider == "command-line"]
         chosen = {group: name for group, name in hydra.runtime.choices.items() if "/" not in group}
         plain = DictConfig(OmegaConf.to_container(config, resolve=True))

@@ -17,17 +17,20 @@ from rectiflow.errors import require, require_count
 from rectiflow.files import cache_folder, replacing
 from rectiflow.progress import progress
 
-HELD_OUT_FOLDERS = {"test", "val", "valid", "validation"}
+TRAIN_FOLDERS = {"train", "training"}
+HELD_OUT_FOLDERS = {"test", "testing", "val", "valid", "validation"}
 MAX_SIZE = 1024
 
 
 def split_names(names: list[str]) -> tuple[list[str], int, list[str]]:
     """The files with the held-out ones last, where those begin, and each file's class or ""."""
     tops = {name: name.split("/")[0].lower() for name in names}
-    depth = int("train" in tops.values())
+    depth = int(bool(TRAIN_FOLDERS & {*tops.values()}))
+    for top in HELD_OUT_FOLDERS & {*tops.values()}:
+        require(depth, f"The folder {top} has no train folder beside it. Rename one or the other.")
     train, held_out = names, []
     if depth:
-        train = [name for name in names if tops[name] == "train"]
+        train = [name for name in names if tops[name] in TRAIN_FOLDERS]
         held_out = [name for name in names if tops[name] in HELD_OUT_FOLDERS]
         for name in sorted(set(names) - {*train, *held_out}):
             require(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +24,9 @@ class Inputs:
         return self.count
 
 
-def read_inputs(path: Path, shape: list[int], columns: list[str], label: str | None) -> Inputs:
+def read_inputs(
+    path: Path, shape: list[int], columns: list[str], options: dict[str, Any]
+) -> Inputs:
     require(path.exists(), f"{path} does not exist. Check input=.")
     if path.is_dir() or path.suffix.lower() in SUFFIXES:
         require(len(shape) == 3, "This flow carries rows and not images: give a table as input.")
@@ -37,7 +40,7 @@ def read_inputs(path: Path, shape: list[int], columns: list[str], label: str | N
 
     from rectiflow.data.tables import Options, read_table
 
-    table = read_table(path, Options(label=label), expected=columns, raw_images=True)
+    table = read_table(path, Options(**options), expected=columns, raw_images=True)
     require(
         [*table.points.values.shape[1:]] == shape,
         f"{path} has rows of shape {[*table.points.values.shape[1:]]}; the flow takes {shape}.",

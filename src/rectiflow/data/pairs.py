@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from rectiflow.data.points import Points
+from rectiflow.data.points import Points, send
 from rectiflow.flows import Coupling, Normal, Semidiscrete
-from rectiflow.flows.randomness import uniform
+from rectiflow.flows.randomness import stream, uniform
 from rectiflow.flows.schedulers import per_sample
 
 
@@ -25,8 +25,9 @@ class PairSource(Protocol):
     def draw(self, n: int, generator: Generator) -> Pairs: ...
 
 
-def random_rows(size: int, n: int, generator: Generator) -> Tensor:
-    return torch.randint(size, (n,), generator=generator, device=generator.device)
+def random_rows(size: int, n: int, generator: Generator, purpose: str = "data") -> Tensor:
+    """Indices on the host whatever the generator's device, so that no file waits for a GPU."""
+    return torch.randint(size, (n,), generator=stream(generator.initial_seed(), purpose))
 
 
 @dataclass
@@ -42,14 +43,14 @@ class CoupledPairs:
         return self.of_rows(random_rows(len(self.data), n, generator), generator)
 
     def of_rows(self, index: Tensor, generator: Generator) -> Pairs:
-        n = len(index)
+        n, device = len(index), generator.device
         if isinstance(self.source, Normal):
             x0 = self.source.draw(n, generator)
         else:
-            rows = index if self.coupling.by_row else random_rows(len(self.source), n, generator)
-            x0 = self.source.take(rows)
-        x1 = self.data.take(index)
-        label = None if self.data.labels is None else self.data.labels.to(index.device)[index]
+            own = random_rows(len(self.source), n, generator, "source")
+            x0 = self.source.take(index if self.coupling.by_row else own, device)
+        x1 = self.data.take(index, device)
+        label = None if self.data.labels is None else self.data.labels[send(index, device)]
         # Couplings match within classes, so the labels stay where they are.
         partner = self.coupling(x0, x1, label, generator)
         x1 = self.data.take(partner) if isinstance(self.coupling, Semidiscrete) else x1[partner]
@@ -80,7 +81,7 @@ class StoredPairs:
         return self.of_rows(random_rows(len(self), n, generator), generator)
 
     def of_rows(self, index: Tensor, generator: Generator) -> Pairs:
-        rows = torch.from_numpy(self.rows.take(index.cpu().numpy(), 0)).to(index.device)
+        rows = send(torch.from_numpy(self.rows.take(index.numpy(), 0)), generator.device)
         x0, x1, label = rows.split(math.prod(self.shape), 1)
         return Pairs(
             x0.reshape(-1, *self.shape),

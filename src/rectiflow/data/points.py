@@ -24,6 +24,13 @@ def to_bytes(images: Tensor) -> Tensor:
     return ((images + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
 
 
+def send(x: Tensor, device: torch.device) -> Tensor:
+    """A copy from pinned memory does not make the host wait for the GPU."""
+    if device.type == "cuda" and not x.is_cuda:
+        return x.pin_memory().to(device, non_blocking=True)
+    return x.to(device)
+
+
 @dataclass
 class Points:
     """`values` are float32 in the model's units, or uint8 images. They may be memory-mapped."""
@@ -37,9 +44,10 @@ class Points:
     def __getitem__(self, rows: slice) -> "Points":
         return Points(self.values[rows], None if self.labels is None else self.labels[rows])
 
-    def take(self, index: Tensor) -> Tensor:
-        """Rows as float32 on the index's device, with pixels in [−1, 1]."""
-        x = self.values.index_select(0, index.to(self.values.device)).to(index.device)
+    def take(self, index: Tensor, device: torch.device | None = None) -> Tensor:
+        """Rows as float32, with pixels in [−1, 1], on `device` or else on the index's."""
+        x = self.values.index_select(0, send(index, self.values.device))
+        x = send(x, device or index.device)
         return x / 127.5 - 1 if x.dtype == torch.uint8 else x.float()
 
     def spread_over(self, n: int) -> Tensor:
@@ -47,9 +55,12 @@ class Points:
         return torch.randperm(len(self), generator=stream("spread"))[:n]
 
     def draw(self, n: int, generator: Generator) -> Tensor:
-        """n random rows, of which none repeats until all have been used."""
-        order = torch.randperm(len(self), generator=generator, device=generator.device)
-        return self.take(order[torch.arange(n, device=order.device) % len(self)])
+        return self.take(torch.randint(len(self), (n,), generator=generator))
+
+    def deal(self, name: tuple[object, ...], first: int, n: int) -> Tensor:
+        """Rows `first` onwards of a named shuffle. None repeats until all have been used."""
+        order = torch.randperm(len(self), generator=stream(*name))
+        return self.take(order[torch.arange(first, first + n) % len(self)])
 
     def on(self, device: torch.device) -> "Points":
         """Move to a GPU if that takes at most a quarter of its free memory."""

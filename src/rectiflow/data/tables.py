@@ -75,7 +75,8 @@ def choose_columns(
         name for name in frame.columns if not name.startswith(UNNAMED) or frame[name].count()
     ]
     wanted = options.columns
-    if expected and not {*frames.numbered(len(present))} & {*present, *expected}:
+    bare = frames.numbered(len(present)) in (present, [*expected])
+    if expected and ({*expected} <= {*present} or not bare):
         wanted = [*expected]
     for name in [*(wanted or []), *([options.label] if options.label else [])]:
         require(

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 
 from rectiflow.data.module import FlowData
 from rectiflow.data.points import MAX_HELD_OUT, Dataset, Points
-from rectiflow.errors import require_count, require_number
+from rectiflow.errors import require, require_count, require_number
 from rectiflow.flows.mixture import GaussianMixture
 from rectiflow.flows.randomness import normal_like, stream, uniform
 
@@ -76,6 +76,8 @@ class Moons(Toy):
         shift: tuple[float, float] = (-1, 0),
     ) -> None:
         super().__init__(size, noise)
+        require_number("scale", scale, 1e-6)
+        require(len(shift) == 2, "shift takes two numbers, as in [-1,0].")
         self.scale, self.shift = scale, torch.tensor(shift)
 
     def curve(self, part: Tensor, u: Tensor, generator: Generator) -> Tensor:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Generator, Tensor
@@ -24,6 +24,12 @@ Label = int | str | Sequence[int | str] | Tensor | None
 
 class Source(Protocol):
     def draw(self, n: int, generator: Generator) -> Tensor: ...
+
+
+@runtime_checkable
+class FiniteSource(Protocol):
+    def deal(self, name: tuple[object, ...], first: int, n: int) -> Tensor:
+        """Points `first` onwards of a named shuffle, so that none repeats until all are used."""
 
 
 @dataclass
@@ -133,7 +139,11 @@ class Flow:
     ) -> tuple[Tensor, Tensor | None, Generator]:
         """The source points and labels of the chunk that begins at sample `first` of a stream."""
         size, generator = chunk_size(self.shape), stream(*name, first)
-        x0 = self.source.draw(size, generator)[: total - first].to(self.device)
+        if isinstance(self.source, FiniteSource):
+            x0 = self.source.deal(name, first, size)
+        else:
+            x0 = self.source.draw(size, generator)
+        x0 = x0[: total - first].to(self.device)
         if not self.classes:
             return x0, None, generator
         shares = torch.tensor([*self.classes.values()])

@@ -47,12 +47,13 @@ class CFM:
         return times(n, generator), {}
 
     def __call__(self, model: Callable[..., Tensor], batch: Batch) -> Tensor:
-        return self.distance(model(batch.x, batch.t, **batch.condition), batch.target)
-
-    def distance(self, v: Tensor, target: Tensor) -> Tensor:
+        v = model(batch.x, batch.t, **batch.condition)
         if not self.huber:
-            return F.mse_loss(v, target)
-        return (squared_error(v, target) + self.huber**2).sqrt().mean() - self.huber
+            return F.mse_loss(v, batch.target)
+        return self.penalty(squared_error(v, batch.target)).mean()
+
+    def penalty(self, error: Tensor) -> Tensor:
+        return (error + self.huber**2).sqrt() - self.huber if self.huber else error
 
 
 class MeanFlow(CFM):
@@ -79,11 +80,8 @@ class MeanFlow(CFM):
         return torch.minimum(t, other), {"span": (t - other).abs()}
 
     def __call__(self, model: Callable[..., Tensor], batch: Batch) -> Tensor:
-        u, target = mean_flow_identity(model, batch)
-        if self.huber:
-            return self.distance(u, target)
-        error = squared_error(u, target)
-        return (error * (error.detach() + 1e-3) ** -self.power).mean()
+        error = squared_error(*mean_flow_identity(model, batch))
+        return (self.penalty(error) * (error.detach() + 1e-3) ** -self.power).mean()
 
 
 def squared_error(v: Tensor, target: Tensor) -> Tensor:

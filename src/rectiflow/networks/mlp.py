@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rectiflow.errors import require, require_count
+from rectiflow.errors import require, require_count, require_number
 from rectiflow.networks.embedding import zeroed
 
 
@@ -44,6 +44,8 @@ class MLP(nn.Module):
         require(
             activation in ACTIVATIONS, f"network.activation is one of {', '.join(ACTIVATIONS)}."
         )
+        if input_scale is not None:
+            require_number("network.input_scale", input_scale, 1e-6)
         size = math.prod(shape)
         self.input_scale = input_scale or min(max((32 / size) ** 0.5, 1), 4)
         self.first = nn.Linear(size + 1, width)

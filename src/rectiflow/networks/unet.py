@@ -39,11 +39,11 @@ class Block(nn.Module):
         self.attention = Attention(outputs) if attend else None
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        h: Tensor = self.second(self.first(x) + self.condition(embedding)[..., None, None])
-        x = h + self.skip(x)
+        h: Tensor = self.skip(x)
+        h = h + self.second(self.first(x) + self.condition(embedding)[..., None, None])
         if self.attention is not None:
-            x = x + self.attention(self.norm(x).flatten(2).mT).mT.unflatten(2, x.shape[2:])
-        return x
+            h = h + self.attention(self.norm(h).flatten(2).mT).mT.unflatten(2, h.shape[2:])
+        return h
 
 
 class UNet(nn.Module):

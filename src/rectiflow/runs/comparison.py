@@ -12,7 +12,7 @@ from rectiflow.errors import require
 from rectiflow.runs.folder import Run
 from rectiflow.runs.parts import leaves
 from rectiflow.runs.statistics import Estimate
-from rectiflow.runs.summary import Entry, describe, elapsed, metric_names, round_label
+from rectiflow.runs.summary import Entry, describe, metric_names, round_label
 
 # These change where or how fast a run goes, and not what it computes.
 INCIDENTAL = re.compile(
@@ -79,32 +79,23 @@ def varying_settings(runs: list[Run]) -> list[dict[str, str]]:
 def pool(runs: list[Run]) -> tuple[list[Row], list[str]]:
     """The rows of the comparison, and a note on each run that is not wholly in it."""
     rows: dict[tuple[str, str], Row] = {}
-    seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
-    notes, seen = [], set()
+    notes = []
     for run, setting in zip(runs, varying_settings(runs), strict=True):
         results = run.results
         if results["status"] != "finished":
             reason = str(results["error"] or "Continue it with `rectiflow resume`.").splitlines()[0]
-            state = {"new": "unfinished", "running": "unfinished"}.get(
-                results["status"], results["status"]
-            )
-            notes.append(
-                f"{run.path} ({results['name']}) is {state}: {reason}".replace(
-                    "is failed", "failed"
-                )
-            )
-        if results["rounds"] and (identity := (repr(setting), run.config.seed)) in seen:
-            notes.append(f"{run.path} repeats another run's settings and seed, and is left out.")
-            continue
-        for entry, total in zip(results["rounds"], elapsed(results["rounds"]), strict=True):
-            seen.add(identity)
+            state = results["status"] if results["error"] else "unfinished"
+            notes.append(f"{run.path} ({results['name']}), {state}: {reason}")
+        for entry in results["rounds"]:
             key = repr(setting), round_label(entry)
             row = rows.setdefault(key, Row(setting, key[1]))
+            if any(other.config.seed == run.config.seed for other, _ in row.members):
+                notes.append(f"{run.path} repeats a setting and seed: round {key[1]} is left out.")
+                continue
             row.members.append((run, entry))
             row.last |= entry["name"] == run.stages[-1].name
-            seconds[key].append(total)
-    for key, row in rows.items():
-        row.cells["seconds"] = Cell(seconds[key])
+    for row in rows.values():
+        row.cells["seconds"] = Cell([entry["seconds"] for _, entry in row.members])
         for name in metric_names(entry for _, entry in row.members):
             row.cells[name] = pooled([e for _, e in row.members if name in e["metrics"]], name)
     return [*rows.values()], notes

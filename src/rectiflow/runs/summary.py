@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable
-from itertools import accumulate
 from typing import Any
 
 Entry = dict[str, Any]  # One element of "rounds" in results.json.
@@ -31,11 +30,6 @@ def metric_names(entries: Iterable[Entry]) -> list[str]:
     return [*dict.fromkeys(name for entry in entries for name in entry["metrics"])]
 
 
-def elapsed(entries: list[Entry]) -> list[float]:
-    """The seconds taken to reach the end of each round: pairs and training, no evaluation."""
-    return [*accumulate(entry["train_seconds"] + entry["pair_seconds"] for entry in entries)]
-
-
 def round_label(entry: Entry) -> str:
     return str(entry["name"]).removeprefix("round_")
 
@@ -43,8 +37,7 @@ def round_label(entry: Entry) -> str:
 def summary(entries: list[Entry]) -> tuple[list[str], list[list[Any]]]:
     names = headline(metric_names(entries))
     rows = [
-        [round_label(entry), entry["steps"], seconds, *map(entry["metrics"].get, names)]
-        for entry, seconds in zip(entries, elapsed(entries), strict=True)
+        [round_label(e), e["steps"], e["seconds"], *map(e["metrics"].get, names)] for e in entries
     ]
     return ["round", "steps", "seconds", *names], rows
 

@@ -38,16 +38,17 @@ def evaluate_stage(
     evaluation = Evaluation(flow, stage, workspace, out / stage.name, final=True)
     scores = evaluation.run(probes)
 
-    def seconds(name: str) -> float:
-        file = run.file(name, stage)
-        return read_json(file)["seconds"] if file.exists() else 0.0
+    def seconds(stages: list[Stage], *names: str) -> float:
+        files = [run.file(f"{name}.json", stage) for stage in stages for name in names]
+        return sum((read_json(file)["seconds"] for file in files if file.exists()), 0.0)
 
     entry = {
         "round": stage.number,
         "name": stage.name,
         "steps": stage.steps,
-        "train_seconds": seconds("training.json"),
-        "pair_seconds": seconds("pairs.json"),
+        "train_seconds": seconds([stage], "training"),
+        "pair_seconds": seconds([stage], "pairs"),
+        "seconds": seconds(run.stages[: stage.number], "training", "pairs"),
         "metrics": {name: score.value for name, score in scores.items()},
         "protocols": {name: score.protocol for name, score in scores.items()},
     }

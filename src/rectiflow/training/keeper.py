@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from rectiflow.errors import Failed
+from rectiflow.errors import Diverged
 from rectiflow.files import write
 from rectiflow.progress import progress
 from rectiflow.runs.folder import Run
@@ -76,7 +76,7 @@ class Keeper(Callback):
 
     def fail(self) -> None:
         kept = self.run.file("checkpoint.pt", self.stage).exists()
-        raise Failed(
+        raise Diverged(
             f"The loss is not finite by step {self.module.step} of {self.stage.title}."
             f"{' The last good checkpoint is kept.' if kept else ''} Use a lower optimizer.lr."
         )

@@ -5,7 +5,7 @@ run and a resumed one are the same code.
 """
 
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +21,7 @@ from rectiflow.runs.assembly import assemble, load_flow, new_model, stage_facts,
 from rectiflow.runs.folder import Run, locked
 from rectiflow.runs.report import write_report
 from rectiflow.runs.stages import Stage
+from rectiflow.runs.summary import QUALITY
 from rectiflow.training.callbacks import Evaluation
 from rectiflow.training.evaluation import build_callbacks, evaluate_stage, prepared_probes
 from rectiflow.training.fitting import new_batches, new_module, new_trainer
@@ -38,15 +39,19 @@ def train(folder: str) -> None:
     """Bring a run to its end from wherever it stands. Every process of the job calls this."""
     run = Run.open(folder, trust=True)
     world = World.join(run.config.trainer.accelerator)
-    with locked(run.path) if world.leads else nullcontext():
-        logger = run.build(run.config.logger) if world.leads else None
+    with ExitStack() as held:
+        with world.together():
+            logger = run.build(run.config.logger) if world.leads else None
+            if world.leads:
+                held.enter_context(locked(run.path))
         rounds = Rounds(Workspace(run, world), Journal(run, logger))
-        if logger:
-            for leftover in run.path.glob("**/.*.partial"):
-                leftover.unlink()
-            logger.start(run)
-            rounds.workspace.save()
-            run.record(status="running", error=None)
+        with world.together():
+            if logger:
+                for leftover in run.path.glob("**/.*.partial"):
+                    leftover.unlink()
+                logger.start(run)
+                rounds.workspace.save()
+                run.record(status="running", error=None)
         exit_code = 1
         try:
             with STOP.listening(wait=True):
@@ -69,7 +74,8 @@ class Rounds:
         self.workspace, self.journal = workspace, journal
         self.run, self.world, self.config = workspace.run, workspace.world, workspace.run.config
         self.callbacks = build_callbacks(self.run, self.config.callbacks)
-        self.check()
+        with self.world.together():
+            self.check()
         self.probes = prepared_probes(workspace, self.callbacks.values())
 
     def check(self) -> None:
@@ -80,12 +86,18 @@ class Rounds:
             config.batch_size >= shares,
             f"batch_size is global, and must be at least processes × accumulate = {shares}.",
         )
+        if config.metric and (quality := QUALITY.fullmatch(config.metric)):
+            points = len(workspace.data.shape) != 3
+            require(
+                points == (quality[1] == "w2"), "metric is w2_* for points, and not for images."
+            )
         path, facts = stage_path(run, first), stage_facts(card, first)
         check(f"The path {type(path).__name__}", path.needs, facts)
         check(f"The coupling {type(workspace.coupling).__name__}", workspace.coupling.needs, facts)
         for stage in dict.fromkeys([*run.stages[:2], run.stages[-1]]):
             self.rehearse(stage)
-        missing = [s for s in run.stages[1:] if not run.file("pairs.npy", s).exists()]
+        made = ("pairs.npy", "weights.safetensors")
+        missing = [s for s in run.stages[1:] if not any(run.file(f, s).exists() for f in made)]
         partial_bytes = sum(file.stat().st_size for file in run.path.glob("*/pairs.partial"))
         require_space(run.path, sum(s.pairs for s in missing), workspace.data.shape, partial_bytes)
 

@@ -32,6 +32,7 @@ def sample(
     seed: int,
     label: str | None,
     input: str | None,
+    reading: dict[str, Any],
     backwards: bool,
     out: str,
 ) -> None:
@@ -54,7 +55,8 @@ def sample(
     given: Inputs | None = None
     if input:
         label_column = run.config.data.get("label") if flow.classes and label is None else None
-        given = read_inputs(Path(input), [*flow.shape], start["columns"], label_column)
+        options = reading | {"label": label_column and str(label_column)}
+        given = read_inputs(Path(input), [*flow.shape], start["columns"], options)
     total = len(given) if given else n or (64 if len(flow.shape) == 3 else 2048)
     asked = flow.labels(label, 1)
     size, counts = chunk_size(flow.shape), []

@@ -19,6 +19,7 @@ from rectiflow.metrics.reference import Reference
 from rectiflow.progress import note
 from rectiflow.runs.assembly import Card
 from rectiflow.runs.folder import Run
+from rectiflow.runs.text import console_text
 from rectiflow.training.world import World
 
 STORED_SOURCE_BYTES = 2**26
@@ -39,6 +40,10 @@ class Workspace:
             self.source = None if normal else loaded(self.source_module)
         self.check()
         self.card = self.describe()
+        if config.conditional:
+            classes = self.data.classes
+            more = f" and {len(classes) - 12} more" if len(classes) > 12 else ""
+            note(console_text(f"Classes: {', '.join(classes[:12])}{more}"))
 
     def check(self) -> None:
         data, source, config = self.data, self.source, self.run.config
@@ -52,7 +57,23 @@ class Workspace:
                 source.shape == data.shape,
                 f"The source has shape {source.shape} and the data {data.shape}. They must match.",
             )
+            shared = [name for name in data.columns if name in source.columns]
+            require(
+                all(source.columns.index(name) == data.columns.index(name) for name in shared),
+                "The source has the data's columns in another order. Put them in the data's order,"
+                f" as in source.columns=[{','.join(data.columns[:20])}].",
+            )
+            require(
+                config.source.get("label") is None and not config.source.get("flip"),
+                "A source takes no label and no flip of its own: leave them out, and choose its"
+                " columns with source.columns.",
+            )
         if self.coupling.by_row:
+            require(
+                not config.conditional,
+                "coupling=paired takes no classes, since new source points would have none: use"
+                " conditional=false.",
+            )
             sizes = [(len(d.train), len(d.held_out)) for d in (source, data) if d]
             require(
                 source and sizes[0] == sizes[1],
@@ -117,16 +138,16 @@ class Workspace:
 
     def fit_potentials(self, coupling: Semidiscrete, data: Points) -> None:
         file, device = self.run.file("potentials.safetensors"), self.world.device
-        if self.world.leads and not file.exists():
-            source, generator = self.origins(held_out=False), stream(self.run.config.seed, "fit")
-            uneven = coupling.fit(
-                data.take(torch.arange(len(data), device=device)),
-                data.on(device).labels,
-                lambda n: source.draw(n, generator).to(device),
-            )
-            note(f"Semidiscrete OT uses the data evenly to χ² = {uneven:.3f}.")
-            write(file, save(coupling.state))
-        self.world.barrier()
+        with self.world.together():
+            if self.world.leads and not file.exists():
+                source, generator = self.origins(False), stream(self.run.config.seed, "fit")
+                uneven = coupling.fit(
+                    data.take(torch.arange(len(data)), device),
+                    data.on(device).labels,
+                    lambda n: source.draw(n, generator).to(device),
+                )
+                note(f"Semidiscrete OT uses the data evenly to χ² = {uneven:.3f}.")
+                write(file, save(coupling.state))
         coupling.state = load_file(file, str(device))
 
     def load_reference(self, floor_count: int) -> Reference:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from rectiflow.errors import require
+from rectiflow.errors import Refused, require
 from rectiflow.progress import progress
 from rectiflow.training.stopping import STOP
 
@@ -68,13 +68,29 @@ class World:
         return agreed.tolist()
 
     @contextmanager
+    def together(self) -> Iterator[None]:
+        """If one process refuses its input, all do, and none is left waiting for it."""
+        refusal = None
+        try:
+            yield
+        except Refused as error:
+            refusal = error
+        for first in filter(None, self.gather(refusal)):
+            raise first
+
+    @contextmanager
     def leader_first(self) -> Iterator[None]:
         """For work that fills a cache, which the others then read."""
         if not self.leads:
-            self.barrier()
-        yield
+            self.wait_for_others()
+        with self.together():
+            yield
         if self.leads:
-            self.barrier()
+            self.wait_for_others()
+
+    def wait_for_others(self) -> None:
+        with self.together():
+            pass
 
     def map(
         self, title: str, work: Callable[[int], T], items: Sequence[int], stoppable: bool = True

@@ -11,7 +11,6 @@ from torch import Generator, Tensor
 from rectiflow.data.points import Points
 from rectiflow.errors import Failed, require, require_count
 from rectiflow.flows import Flow, Sampler
-from rectiflow.flows.randomness import stream
 from rectiflow.metrics.classifier import Classifier
 from rectiflow.metrics.reference import CHUNK, summarise
 from rectiflow.metrics.wasserstein import wasserstein
@@ -25,7 +24,7 @@ def real_points(
     evaluation: Evaluation, n: int, points: Points | None = None, key: int = 0
 ) -> Tensor:
     points = points or evaluation.workspace.data.held_out
-    return points.draw(n, stream(*evaluation.name, "real", key))
+    return points.deal((*evaluation.name, "real", key), 0, n)
 
 
 def solved(

@@ -1,0 +1,4 @@
+defaults:
+  - mlp
+
+depth: 1
