@@ -1,11 +1,9 @@
 # @package _global_
 # cifar10_teacher, cut down to a CPU, with DINOv2 features on few samples.
-# Global batch 8. Cost: under half an hour on two cores. Run to the end on the JPEG copy.
+# Global batch 8. Cost: about 20 minutes on one core. Run to the end on the JPEG copy.
 defaults:
   - cifar10_teacher
   - _self_
-  - override /sampler: euler
-  - override /reflow.sampler: euler
   - override /features: dinov2
 
 batch_size: 8
@@ -14,12 +12,12 @@ optimizer:
 lr_schedule:
   warmup: 20
 sampler:
-  steps: 10
+  steps: 5
 reflow:
   steps: 400
   pairs: 768
   sampler:
-    steps: 10
+    steps: 5
 features:
   size: 112
 evaluation:

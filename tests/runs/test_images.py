@@ -182,4 +182,7 @@ def test_a_local_diffusers_model_is_round_1_and_the_run_outlives_it(cli):
     expected = (x - unet(x * (a + b), 400).sample) * (a + b) / a
     velocity = rectiflow.load("run", round=1).velocity(x, (a / (a + b)).expand(2))
     torch.testing.assert_close(velocity, expected, atol=1e-3, rtol=0)
+    first = rectiflow.load("run", round=1)
+    early = [first.velocity(x, torch.full((2,), t)) for t in (0.0, first.model.network.first_time)]
+    torch.testing.assert_close(*early, atol=1e-2, rtol=0)
     assert rectiflow.load("run").sample(2).isfinite().all()

@@ -25,7 +25,7 @@ def test_commands_and_snippets_run_and_links_lead_somewhere(cli, page):
             program, *arguments = shlex.split(line, comments=True) or [""]
             if language == "bash":
                 assert program == "rectiflow"
-                cli(*arguments, *(TINY if arguments[0] == "train" else []))
+                cli(*arguments, *(TINY if arguments[0] == "train" and "--cfg" not in line else []))
             elif program == "rectiflow" and arguments[0] == "train":  # Too long to run: compose it.
                 single = [a for a in arguments if a != "-m" and ("," not in a or "[" in a)]
                 cli(*single, "--cfg", "job")

@@ -122,7 +122,7 @@ def unknown_key(key: str) -> str:
         prefix = "" if file.read_text("utf-8").startswith("# @package _global_") else f"{group}."
         names = {name for name, _ in leaves(node, prefix)}
         keys |= {group, *names}
-        owners += [f"{group}={file.stem}"] if key in names else []
+        owners += [f"{group}={file.stem}"] if key in names and prefix else []
     if owners:
         return f"{key} is not a setting of the chosen parts. It belongs to {', '.join(owners)}."
     return f"There is no key {key}.{suggestion(key, keys)} `rectiflow train --cfg job` lists them."

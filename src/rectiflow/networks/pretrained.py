@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rectiflow.errors import Refused, require
 from rectiflow.extras import extra
+from rectiflow.flows.schedulers import per_sample
 
 
 class Diffusers(nn.Module):
@@ -59,6 +60,9 @@ class Diffusers(nn.Module):
         """y is x_t scaled to the spread that it would have for data of unit variance."""
         i = torch.searchsorted(self.times, t.contiguous()).clamp(1, len(self.times) - 1)
         share = ((t - self.times[i - 1]) / (self.times[i] - self.times[i - 1])).clamp(0, 1)
+        # Before its first step the model is read at that step, so y must be scaled for it too.
+        read = t.clamp(min=self.first_time)
+        y = y * per_sample(torch.hypot(t, 1 - t) / torch.hypot(read, 1 - read), y)
         y = y.contiguous(memory_format=torch.channels_last)
         noise: Tensor = self.unet(y, len(self.times) - i - share).sample
         return noise
