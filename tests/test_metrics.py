@@ -63,7 +63,10 @@ def test_intervals_and_differences_match_scipy():
     rng = np.random.default_rng(0)
     for shift in np.linspace(0, 4, 30):
         a, b = rng.normal(size=5), rng.normal(shift, 2, size=3)
-        expected = scipy.stats.ttest_ind(a, b, equal_var=False).pvalue < 0.05
-        assert Estimate(a.tolist()).differs_from(Estimate(b.tolist())) == expected
+        c = a + rng.normal(shift / 10, 0.2, size=5)
+        first, unpaired, paired = (Estimate(dict(enumerate(x.tolist()))) for x in (a, b, c))
+        welch = scipy.stats.ttest_ind(a, b, equal_var=False)
+        assert first.differs_from(unpaired) == (welch.pvalue < 0.05)
+        assert first.differs_from(paired) == (scipy.stats.ttest_rel(a, c).pvalue < 0.05)
         high = scipy.stats.ttest_1samp(a, 0).confidence_interval().high
-        assert Estimate(a.tolist()).interval == pytest.approx(high - a.mean())
+        assert first.interval == pytest.approx(high - a.mean())

@@ -1,5 +1,6 @@
 """Hydra's side of `rectiflow train`: the choices that it finds, and its errors made plain."""
 
+import math
 import os
 import re
 import sys
@@ -36,6 +37,7 @@ def register() -> None:
             store.store(name, node.get(group, node), alias, package=alias)
     resolvers: dict[str, Callable[..., Any]] = {
         "if": lambda value, then, otherwise: otherwise if value is None else then,
+        "share": lambda steps, *shares: max(round(steps * math.prod(shares)), 1),
         "bridge_epsilon": lambda sigma, otherwise: 2 * sigma**2 or otherwise,
     }
     for name, resolver in resolvers.items():

@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import torch
@@ -42,7 +43,8 @@ def split_names(names: list[str]) -> tuple[list[str], int, list[str]]:
     if not held_out:
         cut = hold_out(ordered)
     classes = [name.split("/")[depth] if name.count("/") > depth else "" for name in ordered]
-    return [*ordered], cut, classes
+    # macOS stores accents decomposed, and a keyboard types them composed.
+    return [*ordered], cut, [normalize("NFC", name) for name in classes]
 
 
 class Folder(FlowData):

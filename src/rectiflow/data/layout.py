@@ -87,9 +87,9 @@ def find_layout(
         f"{path} may hold two columns, or one with decimal commas. Set data.separator=comma for"
         " two, or data.separator=semicolon for one.",
     )
-    full = [i for i in complete if len(rows[i]) == width and all(rows[i][1:])]
+    full = [i for i in complete if len(rows[i]) == width and sum(map(bool, rows[i])) >= width - 1]
     require(
-        len(full) < 2 or width < 3,
+        len(full) < 2,
         f"{path} has more than one line of column names ({', '.join(str(i + 1) for i in full)})."
         " Keep one.",
     )

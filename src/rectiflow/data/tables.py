@@ -149,7 +149,8 @@ def collect(
         if options.label:
             for row in frame.index[frame[options.label].isna()][:1]:
                 raise Refused(f"Row {row} of {path} has no {options.label!r}. Fill it in.")
-            labels.append(frame[options.label].astype(str).str.strip().astype("category"))
+            names = frame[options.label].astype(str).str.strip().str.normalize("NFC")
+            labels.append(names.astype("category"))
     if columns is None:
         raise Refused(f"{path} has no rows.")
     values = torch.frombuffer(buffer, dtype=torch.float32).view(-1, len(columns))

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -95,21 +96,22 @@ def pool(runs: list[Run]) -> tuple[list[Row], list[str]]:
             row.members.append((run, entry))
             row.last |= entry["name"] == run.stages[-1].name
     for row in rows.values():
-        row.cells["seconds"] = Cell([entry["seconds"] for _, entry in row.members])
-        for name in metric_names(entry for _, entry in row.members):
-            row.cells[name] = pooled([e for _, e in row.members if name in e["metrics"]], name)
+        entries = {run.config.seed: entry for run, entry in row.members}
+        row.cells["seconds"] = Cell({seed: entry["seconds"] for seed, entry in entries.items()})
+        row.cells |= {name: pooled(entries, name) for name in metric_names(entries.values())}
     return [*rows.values()], notes
 
 
-def pooled(entries: list[Entry], name: str) -> Cell:
-    protocols = [entry["protocols"][name] for entry in entries]
+def pooled(entries: dict[int, Entry], name: str) -> Cell:
+    entries = {seed: entry for seed, entry in entries.items() if name in entry["metrics"]}
+    protocols = [entry["protocols"][name] for entry in entries.values()]
     # An adaptive sampler's count is a result, so it is no part of what must be equal.
     texts = {describe({k: v for k, v in p.items() if k != "nfe"}): None for p in protocols}
     return Cell(
-        [entry["metrics"][name] for entry in entries],
+        {seed: entry["metrics"][name] for seed, entry in entries.items()},
         " / ".join(texts),
         len(texts) == 1 and protocols[0].get("ranked", True),
-        Estimate([p["nfe"] for p in protocols]).mean if "nfe" in protocols[0] else None,
+        fmean(p["nfe"] for p in protocols) if "nfe" in protocols[0] else None,
     )
 
 
@@ -125,7 +127,7 @@ def marks(rows: list[Row], name: str) -> dict[int, str]:
             contests[cell.protocol][id(row)] = cell
     found: dict[int, str] = {}
     for cells in contests.values():
-        if len(cells) > 1 and all(len(cell.values) > 1 for cell in cells.values()):
+        if len(cells) > 1 and all(cell.count > 1 for cell in cells.values()):
             pick = max if HIGHER_IS_BETTER.fullmatch(name) else min
             best = pick(cells.values(), key=lambda cell: cell.mean)
             level = [key for key, cell in cells.items() if not cell.differs_from(best)]

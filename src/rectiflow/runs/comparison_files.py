@@ -23,7 +23,7 @@ Table = tuple[list[str], list[list[str]]]
 
 LEGEND = (
     f"Mean ± 95% confidence interval over seeds. {BEST} best; {NOISE} within the noise of the best"
-    " (Welch's test; needs two seeds or more). Letters mark different protocols, which are never"
+    " (t-test, paired by seed). Letters mark different protocols, which are never"
     " ranked against each other."
 )
 
@@ -74,7 +74,7 @@ def long_csv(rows: list[Row]) -> str:
         for name, cell in row.cells.items():
             mark = {BEST: "best", NOISE: "within noise"}.get(marks(peers, name).get(id(row), ""))
             words = map(spreadsheet_text, [*row.setting.values(), row.round, name])
-            values = [cell.mean, cell.interval, len(cell.values), mark, cell.nfe]
+            values = [cell.mean, cell.interval, cell.count, mark, cell.nfe]
             writer.writerow([*words, *values, spreadsheet_text(cell.protocol)])
     return text.getvalue()
 

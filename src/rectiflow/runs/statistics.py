@@ -1,42 +1,54 @@
 """Means over seeds, their confidence intervals, and which differences are only noise."""
 
+import math
 from dataclasses import dataclass
 from statistics import fmean, variance
 
 LEVEL = 0.95
 
 
+def critical_value(freedom: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, (1 + LEVEL) / 2))
+
+
 @dataclass
 class Estimate:
-    values: list[float]
+    by_seed: dict[int, float]
+
+    @property
+    def count(self) -> int:
+        return len(self.by_seed)
 
     @property
     def mean(self) -> float:
-        return fmean(self.values)
+        return fmean(self.by_seed.values())
 
     @property
     def mean_variance(self) -> float:
-        return variance(self.values) / len(self.values)
+        return variance(self.by_seed.values()) / self.count
 
     @property
     def interval(self) -> float | None:
         """Half the width of Student's interval. One seed gives none."""
-        from scipy.special import stdtrit
-
-        if len(self.values) < 2:
+        if self.count < 2:
             return None
-        return float(stdtrit(len(self.values) - 1, (1 + LEVEL) / 2) * self.mean_variance**0.5)
+        return critical_value(self.count - 1) * math.sqrt(self.mean_variance)
 
     def differs_from(self, other: "Estimate") -> bool:
-        """Welch's two-sided test. With one seed, nothing can be told from noise."""
-        from scipy.special import stdtrit
+        """A two-sided t-test. With one seed, nothing can be told from noise.
 
-        if min(len(self.values), len(other.values)) < 2:
+        Runs with the same seed are scored on the same points, so equal sets of seeds are tested in
+        pairs. Other sets get Welch's test.
+        """
+        if min(self.count, other.count) < 2:
             return False
-        total, gap = self.mean_variance + other.mean_variance, abs(self.mean - other.mean)
+        if self.by_seed.keys() == other.by_seed.keys():
+            gap = Estimate({seed: v - other.by_seed[seed] for seed, v in self.by_seed.items()})
+            return abs(gap.mean) > (gap.interval or 0)
+        total = self.mean_variance + other.mean_variance
         if total == 0:
-            return gap > 0
-        freedom = 1 / sum(
-            (e.mean_variance / total) ** 2 / (len(e.values) - 1) for e in (self, other)
-        )
-        return bool(gap > stdtrit(freedom, (1 + LEVEL) / 2) * total**0.5)
+            return self.mean != other.mean
+        freedom = 1 / sum((e.mean_variance / total) ** 2 / (e.count - 1) for e in (self, other))
+        return abs(self.mean - other.mean) > critical_value(freedom) * math.sqrt(total)

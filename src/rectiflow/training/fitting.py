@@ -94,6 +94,7 @@ def new_trainer(world: World, callbacks: list[Callback]) -> Trainer:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="lightning")
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # From torch's own jvp.
     # Naming the environment stops Lightning from acting on SLURM's variables by itself.
     placement: dict[str, Any] = {"devices": 1, "plugins": [LightningEnvironment()]}
     if world.size > 1:

@@ -1,0 +1,11 @@
+# @package _global_
+# Reflow with U-shaped times, a pseudo-Huber loss and some inverted real data.
+defaults:
+  - override /reflow.time: u_shaped
+
+steps: ${share:${budget},0.45}
+reflow:
+  rounds: 2
+  steps: ${share:${budget},0.45}
+  huber: 0.01
+  real_share: 0.1

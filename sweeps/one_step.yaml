@@ -1,0 +1,22 @@
+# @package _global_
+# Every route to one step, at about the same training time, pairs and coupling included.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      method: reflow,improved_reflow,distil,reflow_distil,minibatch_ot,semidiscrete_ot,meanflow,reflow_meanflow
+      seed: 0,1,2,3,4
+defaults:
+  - override /data: moons
+
+budget: 14000 # in plain steps
+# The share of those steps that a costlier method takes in the same time, measured on one CPU core.
+affordable: {ot: 0.36, semidiscrete: 0.13, meanflow: 0.15}
+network:
+  width: 64
+reflow:
+  pairs: 100000
+evaluation:
+  during: 0
+callbacks:
+  w2: {steps: [1]}
