@@ -92,7 +92,7 @@ class Dataset:
 
     def describe(self) -> dict[str, Any]:
         """What a model of this data needs to know about it, as plain values."""
-        rows = max(2**23 // math.prod(self.shape), 16)
+        rows = max(2**20 // math.prod(self.shape), 16)
         x = self.train.take(self.train.spread_over(rows)).double()
         mean = x.mean([0, *range(2, x.ndim)], keepdim=True)[0]
         shares = []

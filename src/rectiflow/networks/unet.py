@@ -39,11 +39,11 @@ class Block(nn.Module):
         self.attention = Attention(outputs) if attend else None
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        h: Tensor = self.skip(x)
-        h = h + self.second(self.first(x) + self.condition(embedding)[..., None, None])
+        h = self.second(self.first(x) + self.condition(embedding)[..., None, None])
+        out: Tensor = self.skip(x) + h
         if self.attention is not None:
-            h = h + self.attention(self.norm(h).flatten(2).mT).mT.unflatten(2, h.shape[2:])
-        return h
+            out = out + self.attention(self.norm(out).flatten(2).mT).mT.view(out.shape)
+        return out
 
 
 class UNet(nn.Module):
