@@ -1,6 +1,6 @@
 # @package _global_
 # Two rounds for a CPU, with DINOv2 features.
-# Global batch 32. Cost: about 10 minutes on two cores. Run to the end on the JPEG copy.
+# Global batch 32. Cost: about 12 minutes on one core. Run to the end on the JPEG copy.
 defaults:
   - override /reflow.time: u_shaped
   - override /features: dinov2

@@ -1,5 +1,5 @@
 # @package _global_
-# Two rounds on all of MNIST, at global batch 32.
+# Two rounds on all of MNIST, at global batch 32. About 14 minutes on two cores.
 defaults:
   - override /reflow.time: u_shaped
   - override /data: mnist
