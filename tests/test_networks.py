@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -50,8 +52,7 @@ def test_the_loss_compiles_without_graph_breaks(kind):
     x = torch.randn(2, 3, 8, 8)
     batch = flows.Batch(x, torch.rand(2), -x, {"label": torch.tensor([0, -1])})
 
-    def loss(batch):
-        return flows.CFM()(lambda *a, **k: model(*a, bfloat16=True, **k), batch)
+    loss = partial(flows.CFM(), partial(model, bfloat16=True))
 
     assert_close(torch.compile(loss, fullgraph=True, backend="eager")(batch), loss(batch))
 
