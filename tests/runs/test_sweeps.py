@@ -241,4 +241,6 @@ def test_every_shipped_sweep_composes(cli, name):
 def test_a_job_that_lacks_a_required_key_is_recorded(cli):
     cli("train", "-m", *TINY, "data=table,moons", "hydra.sweep.dir=s", expect=1)
     assert "data.path is required" in Path("s/comparison.md").read_text()
+    assert "1 of the 2 jobs" in cli("resume", "s", "reflow.rounds=2", expect=1).err
+    assert len(results("s/1")["rounds"]) == 2
     assert "cannot be changed" in cli("resume", "s", "steps=40", expect=2).err

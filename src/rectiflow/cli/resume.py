@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rectiflow.cli.job import execute, print_summary
 from rectiflow.cli.overrides import PLACEMENT, changed_config, flag, one_folder
-from rectiflow.cli.settings import PATH_KEYS
-from rectiflow.errors import require
+from rectiflow.cli.settings import PATH_KEYS, validate
+from rectiflow.errors import Refused, require
 from rectiflow.files import read_json
 from rectiflow.runs.catalogue import choices
 from rectiflow.runs.folder import TRUST, Run, locked
@@ -47,6 +47,10 @@ def reopen(folder: Path, overrides: dict[str, str]) -> None:
     with locked(folder):
         run = Run.open(folder, trust)
         run.vet(run.config)
+        try:
+            validate(run.config)
+        except Refused:
+            return  # `execute` refuses it again, which lets a sweep go on to its other jobs.
         results = run.results
         require(
             run.file("data.json").exists() or not results["rounds"],
