@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import torch
@@ -11,6 +12,7 @@ from rectiflow.data.module import FlowData
 from rectiflow.data.points import Dataset, Points
 from rectiflow.flows import Coupling, FixedStep
 from rectiflow.flows import Path as FlowPath
+from rectiflow.training.stopping import STOP
 
 
 class Trouble(Callback):
@@ -27,7 +29,10 @@ class Trouble(Callback):
             raise RuntimeError("the cat sat on the cable")
         if self.action == "poison":
             module.weights[0].data.fill_(torch.nan)
-        elif self.action != "nothing":
+        elif self.action == "wait":
+            while not STOP.signal:
+                time.sleep(0.01)
+        else:
             os.kill(os.getpid(), getattr(signal, self.action))
 
 

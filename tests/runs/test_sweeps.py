@@ -206,15 +206,17 @@ def test_a_job_returns_the_chosen_metric_to_the_sweeper(cli, monkeypatch):
 
 def test_parallel_jobs_save_on_sigterm_and_resume(cli):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
-    parallel = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "steps=3000", "seed=0,1,2"]
-    process = start("train", "-m", *TINY, *parallel, "hydra.sweep.dir=s")
-    wait_for(lambda: all(Path(f"s/{job}/metrics.csv").exists() for job in "01"))
+    parallel = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "seed=0,1,2"]
+    wait = "+callbacks.trouble={_target_:trouble.Trouble,action:wait,marker:'waited${seed}'}"
+    Path("waited2").touch()
+    process = start("train", "-m", *TINY, *OWN, *parallel, wait, "hydra.sweep.dir=s")
+    wait_for(lambda: Path("waited0").exists() and Path("waited1").exists())
     process.send_signal(signal.SIGTERM)
     output = process.communicate(timeout=120)[0]
     assert process.returncode == 143, output
     assert [results(f"s/{job}")["status"] for job in "01"] == ["stopped"] * 2
     assert all(Path(f"s/{job}/round_1/checkpoint.pt").exists() for job in "01")
-    resumed = start("resume", "s")
+    resumed = start("resume", "s", "trust=true")
     assert "Round 1" in resumed.communicate(timeout=240)[0] and resumed.returncode == 0
 
 
