@@ -7,7 +7,7 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from rectiflow.cli.job import print_summary
-from rectiflow.cli.overrides import PLACEMENT, changed_config, flag, for_sampling, one_folder
+from rectiflow.cli.overrides import PLACEMENT, changed_config, flag, for_sampling, one_folder, under
 from rectiflow.cli.settings import PATH_KEYS
 from rectiflow.errors import require
 from rectiflow.runs.catalogue import choices
@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> None:
     round, out = overrides.pop("round", None), overrides.pop("out", None)
     last = run.trained_stage(round)
     stages = [last] if round else run.stages[: last.number]
-    if any(key.split(".")[0] == "sampler" for key in overrides):
+    if any(under(key, ["sampler"]) for key in overrides):
         stages = [stage for stage in stages if not stage.jumps]
         require(
             stages, "A distilled model has one sampler: leave it out, or choose an earlier round."

@@ -89,6 +89,4 @@ def changed_config(
 
 def for_sampling(overrides: dict[str, str]) -> dict[str, str]:
     """After training, `scheduler` can only mean the one to sample under."""
-    return {
-        f"sampling_{k}" if k.split(".")[0] == "scheduler" else k: v for k, v in overrides.items()
-    }
+    return {f"sampling_{k}" if under(k, ["scheduler"]) else k: v for k, v in overrides.items()}

@@ -4,7 +4,15 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from rectiflow.cli.overrides import PLACEMENT, changed_config, flag, for_sampling, one_folder, parse
+from rectiflow.cli.overrides import (
+    PLACEMENT,
+    changed_config,
+    flag,
+    for_sampling,
+    one_folder,
+    parse,
+    under,
+)
 from rectiflow.errors import require, require_count
 from rectiflow.files import read_json
 from rectiflow.runs.folder import Run
@@ -47,7 +55,7 @@ def main(arguments: list[str]) -> None:
         "folder": str(run.path),
         "trust": run.trusted,
         "config": OmegaConf.to_container(config),
-        "own_sampler": any(key.split(".")[0] == "sampler" for key in overrides),
+        "own_sampler": any(under(key, ["sampler"]) for key in overrides),
         "round": stage.name,
         "label": label,
         "input": input,

@@ -116,9 +116,7 @@ class Keeper(Callback):
         signal, due = self.world.greatest(STOP.signal, int(overdue))
         if signal or due or last:
             self.save()
-        if signal:
-            STOP.signal = signal
-            STOP.check()
+        STOP.obey(signal)
         self.clock = time.perf_counter()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -137,8 +137,7 @@ class Rounds:
         self.journal.log(last_step, stage.number, values, pictures)
         if self.world.leads:
             run.record(rounds=[*run.results["rounds"], entry])
-        STOP.signal = self.world.greatest(STOP.signal)[0]
-        STOP.check()
+        STOP.obey(self.world.greatest(STOP.signal)[0])
 
     def make_pairs(self, stage: Stage) -> None:
         run, reflow, workspace = self.run, self.config.reflow, self.workspace

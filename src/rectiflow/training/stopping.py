@@ -43,8 +43,13 @@ class StopRequest:
                 signal.signal(number, handler)
 
     def check(self) -> None:
-        if self.signal:
-            raise Stopped(128 + self.signal)
+        self.obey(self.signal)
+
+    def obey(self, agreed: int) -> None:
+        """Stop if `agreed`, the signal that any process of the job has had, is not 0."""
+        if agreed:
+            self.signal = agreed
+            raise Stopped(128 + agreed)
 
 
 STOP = StopRequest()

@@ -103,6 +103,5 @@ class World:
                 results, signals = zip(*self.gather((result, STOP.signal)), strict=True)
                 yield from (value for result in results for value in result)
                 bar.update(len(wave))
-                if stoppable and max(signals):
-                    STOP.signal = max(signals)
-                    STOP.check()
+                if stoppable:
+                    STOP.obey(max(signals))
