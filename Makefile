@@ -15,6 +15,7 @@ test-slow: .venv/installed-dev
 
 test-cuda: .venv/installed-dev
 	$(BIN)/pytest -q tests/test_cuda.py
+	$(BIN)/python benchmarks/speed.py --repeats 1 step/torchcfm step/ot-256 unet/train unet/sample
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

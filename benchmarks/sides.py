@@ -8,6 +8,8 @@ import json
 import math
 import sys
 import time
+from itertools import count
+from pathlib import Path
 
 import torch
 
@@ -103,20 +105,19 @@ def exact_ot(ours):
     return {"seconds": now() - began}
 
 
-def torchcfm_unet(task, steps, batch, bfloat16):
-    from torchcfm import ConditionalFlowMatcher
+def torchcfm_network(name):
     from torchcfm.models.unet.unet import UNetModelWrapper
 
-    network = UNetModelWrapper(
-        (3, 32, 32),
-        128,
-        2,
-        [1, 2, 2, 2],
-        num_heads=4,
-        num_head_channels=64,
-        attention_resolutions="16",
-        dropout=0.1,
-    ).to(DEVICE)
+    if name == "mnist":
+        return UNetModelWrapper((1, 28, 28), 32, 1).to(DEVICE)
+    attention = {"num_heads": 4, "num_head_channels": 64, "attention_resolutions": "16"}
+    return UNetModelWrapper((3, 32, 32), 128, 2, [1, 2, 2, 2], dropout=0.1, **attention).to(DEVICE)
+
+
+def torchcfm_unet(task, steps, batch, bfloat16):
+    from torchcfm import ConditionalFlowMatcher
+
+    network = torchcfm_network("cifar10")
     x1, matcher = torch.rand(batch, 3, 32, 32, device=DEVICE), ConditionalFlowMatcher(0.0)
 
     def velocity(t, x):
@@ -151,30 +152,157 @@ def our_samples(run, steps, batch):
     return {"seconds": now() - began}
 
 
-def pairs(run, n, error=None):
-    """flow_matching's dopri5 or, given its end-point error, the fewest RK4 steps that match it."""
+def matrix_products():
+    """The best bfloat16 rate of this machine, and the operations in one image's U-Net pass."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from rectiflow.networks import UNet
+
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        network = UNet((3, 32, 32), channels=[128, 256, 256, 256], blocks=2, attention=[1], patch=1)
+        network(torch.empty(1, 3, 32, 32), torch.empty(1))
+    n, rates = 8192 if DEVICE.type == "cuda" else 2048, []
+    x = torch.randn(n, n, device=DEVICE).bfloat16()
+    for _ in range(20):
+        began = now()
+        x @ x
+        rates.append(2 * n**3 / (now() - began))
+    return {"rate": max(rates), "unet": counter.get_total_flops()}
+
+
+def real_images(name, root, train):
+    """As bytes. Of the test set, 1,000 spread over all classes."""
+    from torchvision import datasets, io
+
+    if name == "mnist":
+        return datasets.MNIST(root, train).data[:: 1 if train else 10, None]
+    files = sorted(Path(root, name, "train" if train else "test").glob("*/*.jpg"))
+    return torch.stack([io.decode_image(str(f), "RGB") for f in files[:: 1 if train else 10]])
+
+
+@torch.no_grad()
+def held_out_loss(velocity, name, root):
+    """The CFM loss at evenly spaced times, on the same images and noise for both sides."""
+    x1, seeded = real_images(name, root, False) / 127.5 - 1, torch.Generator().manual_seed(0)
+    x0 = torch.randn(x1.shape, generator=seeded)
+    times, total = (torch.randperm(len(x1), generator=seeded) + 0.5) / len(x1), 0.0
+    for a, b, t in zip(*(x.to(DEVICE).split(20) for x in (x0, x1, times)), strict=True):
+        total += (velocity(a.lerp(b, t[:, None, None, None]), t) - (b - a)).square().sum().item()
+    return total / x1.numel()
+
+
+def torchcfm_images(name, root, seconds):
+    """torchcfm's MNIST notebook, or its CIFAR-10 recipe.
+
+    That recipe's warm-up and weight average outlast any run here, so both are left out, and its
+    batch is cut to 16. All three changes lower its loss at a given time.
+    """
+    from torchcfm import ConditionalFlowMatcher
+
+    data, network = real_images(name, root, True).to(DEVICE), torchcfm_network(name)
+    batch, lr, clip = (128, 1e-3, math.inf) if name == "mnist" else (16, 2e-4, 1.0)
+    matcher, optimizer = ConditionalFlowMatcher(0.0), torch.optim.Adam(network.parameters(), lr)
+    began = now()
+    while (spent := now() - began) < seconds:
+        x1 = data[torch.randint(len(data), (batch,))] / 127.5 - 1
+        t, x, target = matcher.sample_location_and_conditional_flow(torch.randn_like(x1), x1)
+        optimizer.zero_grad()
+        (network(t, x) - target).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), clip)
+        optimizer.step()
+    network.eval()
+    return {"seconds": spent, "loss": held_out_loss(lambda x, t: network(t, x), name, root)}
+
+
+def our_image_loss(run, name, root):
+    import rectiflow
+
+    return {"loss": held_out_loss(rectiflow.load(run, device=str(DEVICE)).velocity, name, root)}
+
+
+def pair_problem(run, n):
+    """A flow, source points, and the error of the first 2,048 end points."""
     import rectiflow
     from rectiflow.flows import RK4
 
     flow = rectiflow.load(run, device=str(DEVICE))
     x0 = torch.randn(n, 2, generator=torch.Generator().manual_seed(0)).to(DEVICE)
     truth = flow.transport(x0[:2048], sampler=RK4(100))
+    return flow, x0, lambda x1: (x1[:2048] - truth).square().sum(1).mean().sqrt().item()
 
-    def miss(x1):
-        return (x1[:2048] - truth).square().sum(1).mean().sqrt().item()
 
-    if error is None:
-        from flow_matching.solver import ODESolver
+def flow_matching_pairs(run, n):
+    """The same weights in torch's own layers, as a user of flow_matching would have them."""
+    from flow_matching.solver import ODESolver
 
-        solver, began = ODESolver(lambda x, t: flow.model(x, t.expand(len(x)))), now()
-        parts = [solver.sample(x, None, "dopri5", 1e-5, 1e-5) for x in x0.split(2048)]
-        return {"seconds": now() - began, "error": miss(parts[0])}
-    steps = next(
-        k for k in range(1, 100) if miss(flow.transport(x0[:2048], sampler=RK4(k))) <= error
-    )
+    flow, x0, miss = pair_problem(run, n)
+    for layer in flow.model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.__class__ = torch.nn.Linear
+    solver, began = ODESolver(lambda x, t: flow.model(x, t.expand(len(x)))), now()
+    parts = [solver.sample(x, None, "dopri5", 1e-5, 1e-5) for x in x0.split(2048)]
+    return {"seconds": now() - began, "error": miss(parts[0])}
+
+
+def our_pairs(run, n, error):
+    """Reflow's solver for points, with the fewest steps that are as accurate."""
+    from rectiflow.flows import Adams
+
+    flow, x0, miss = pair_problem(run, n)
+    steps = next(k for k in count(1) if miss(flow.transport(x0[:2048], sampler=Adams(k))) <= error)
     began = now()
-    flow.transport(x0, sampler=RK4(steps))
-    return {"seconds": now() - began, "note": f"{steps} RK4 steps"}
+    flow.transport(x0, sampler=Adams(steps))
+    return {"seconds": now() - began, "note": f"error {error:.1e} in {steps} Adams steps"}
+
+
+def seeded_inception(file):
+    """Random weights take as long as the standard ones, and need no download."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    import helpers
+
+    return {"file": helpers.seeded_inception(file)}
+
+
+def torchmetrics_fid(run, images, weights, n):
+    import numpy as np
+    from torchmetrics.image.fid import FrechetInceptionDistance
+
+    import rectiflow
+
+    metric = FrechetInceptionDistance(feature_extractor_weights_path=weights).to(DEVICE)
+    samples = rectiflow.load(run, device=str(DEVICE)).sample(n)
+    real = torch.from_numpy(np.load(images)[:n]).permute(0, 3, 1, 2).contiguous()
+    for is_real, pixels in [(True, real), (False, ((samples + 1) * 127.5).round().byte())]:
+        for batch in pixels.split(32):
+            metric.update(batch.to(DEVICE), real=is_real)
+    return {"fid": metric.compute().item()}
+
+
+def evaluation_seconds(overrides):
+    """The time that a run spends on measures, real features, pictures and its report."""
+    from rectiflow.cli.main import main
+    from rectiflow.training import rounds
+
+    spent = []
+
+    def timed(function):
+        def call(*arguments):
+            began, result = now(), function(*arguments)
+            spent.append(now() - began)
+            return result
+
+        return call
+
+    for name in ("prepared_probes", "evaluate_stage", "write_report"):
+        setattr(rounds, name, timed(getattr(rounds, name)))
+    rounds.Rounds.evaluate_quickly = timed(rounds.Rounds.evaluate_quickly)
+    sys.argv = ["rectiflow", "train", *overrides]
+    main()
+    return {"seconds": sum(spent)}
+
+
+def hardware():
+    return {"gpu": DEVICE.type == "cuda"}
 
 
 if __name__ == "__main__":

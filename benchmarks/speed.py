@@ -1,25 +1,20 @@
 """rectiflow and its peers in alternation: python benchmarks/speed.py [ROW ...] [--repeats N]
 
 Ours runs through the command line, with Lightning, logging and the weight average on. It uses a GPU
-if there is one. Leave the machine otherwise idle.
+if there is one. The loss rows read MNIST and cifar10-jpeg from $RECTIFLOW_DATA.
+Leave the machine otherwise idle.
 """
 
 import argparse
-import json
 import os
-import subprocess
 import sys
-import time
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory, TemporaryFile
 
-import numpy as np
+from harness import cifar10_unet, new_path, noise_images, on_images, rectiflow, side, train
 from tabulate import tabulate
 
-SCRATCH = TemporaryDirectory()
-PROBES = ("loss", "field_error", "straightness", "w2", "fid", "pictures")
 TUTORIAL = [
     "network.width=64",
     "network.activation=selu",
@@ -27,46 +22,15 @@ TUTORIAL = [
     "optimizer.lr=1e-3",
 ]
 MIXTURES = [(8, 5.0, 0.5), (8, 5.0, 1.0), (5, 3.0, 0.3)]
-
-
-def process(*command, env=None):
-    """What a command printed, its wall-clock seconds and its peak resident megabytes."""
-    with TemporaryFile("w+") as log:
-        began = time.perf_counter()
-        child = subprocess.Popen(
-            [sys.executable, *map(str, command)],
-            stdout=log,
-            stderr=log,
-            env=os.environ | (env or {}),
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        wall = time.perf_counter() - began
-        log.seek(0)
-        assert status == 0, log.read()
-        return {"printed": log.read(), "wall": wall, "memory": usage.ru_maxrss / 1024}
-
-
-def side(name, *arguments):
-    result = process(Path(__file__).with_name("sides.py"), name, *map(json.dumps, arguments))
-    return result | json.loads(result["printed"].splitlines()[-1])
-
-
-def new_folder():
-    return Path(SCRATCH.name, str(time.time_ns()))
-
-
-def train(*overrides, keep=(), env=None):
-    run, silent = new_folder(), [f"callbacks.{name}=null" for name in PROBES if name not in keep]
-    command = ["-m", "rectiflow", "train", "evaluation.during=0", *silent, *overrides]
-    result = process(*command, f"hydra.run.dir={run}", env=env)
-    (entry,) = json.loads((run / "results.json").read_text())["rounds"]
-    return result | entry["metrics"] | {"seconds": entry["seconds"], "run": str(run)}
+# Asked of another process, since a child's peak memory starts from its parent's.
+GPU = side("hardware")["gpu"]
 
 
 def step(peer, steps, batch, ot=False):
+    steps, graph = (5 * steps, ["trainer.cuda_graph=true"]) if GPU else (steps, [])
     theirs = side(peer, steps, batch, *([ot] if peer == "torchcfm_points" else []))
-    coupling = "ot" if ot else "independent"
-    return theirs, train(*TUTORIAL, f"steps={steps}", f"batch_size={batch}", f"coupling={coupling}")
+    work = [f"steps={steps}", f"batch_size={batch}", f"coupling={'ot' if ot else 'independent'}"]
+    return theirs, train(*TUTORIAL, *work, *graph)
 
 
 def field_error(mixture):
@@ -80,79 +44,104 @@ def field_error(mixture):
     raise AssertionError("The peer's error was never reached.")
 
 
-@cache
-def images():
-    file = new_folder().with_suffix(".npy")
-    np.save(file, np.random.default_rng(0).integers(0, 256, (1000, 32, 32, 3), dtype=np.uint8))
-    return ["data=table", f"data.path={file}", "network=unet"]
+def image_loss(name, seconds):
+    """The same ladder, for the held-out loss. The peer's long run is made only once."""
+    root = os.environ["RECTIFLOW_DATA"]
+    theirs = once("torchcfm_images", name, root, seconds)
+    data = ["data=mnist"] if name == "mnist" else ["data=folder", f"data.path={Path(root, name)}"]
+    for steps in (50, 70, 100, 150, 200, 300, 450, 700, 1000, 1500, 2500, 4000):
+        ours = train(*data, f"steps={steps}")
+        if side("our_image_loss", ours["run"], name, root)["loss"] <= theirs["loss"]:
+            return theirs, ours | {"note": f"loss {theirs['loss']:.3f} in {steps} steps"}
+    raise AssertionError("The peer's loss was never reached.")
 
 
-def unet_training(steps):
-    return train(
-        *images(),
-        "network.channels=[128,256,256,256]",
-        "network.blocks=2",
-        "network.attention=[1]",
-        "network.patch=1",
-        "network.dropout=0.1",
-        "optimizer.lr=2e-4",
-        "batch_size=16",
-        f"steps={steps}",
-    )
+once = cache(side)
 
 
 @cache
 def trained(kind):
-    return (unet_training(1) if kind == "unet" else train())["run"]
+    return (cifar10_unet("steps=1", "batch_size=2") if kind == "unet" else train())["run"]
 
 
 def unet(task, bfloat16):
-    if task == "train":
-        return side("torchcfm_unet", task, 10, 16, bfloat16), unet_training(10)
-    return side("torchcfm_unet", task, 8, 32, bfloat16), side("our_samples", trained("unet"), 8, 32)
+    steps, batch = {"train": (10, 16), "sample": (8, 32)}[task]
+    if GPU:
+        steps, batch = {"train": (300, 128), "sample": (200, 128)}[task]
+    theirs = side("torchcfm_unet", task, steps, batch, bfloat16)
+    if task == "sample":
+        ours = side("our_samples", trained("unet"), steps, batch)
+    else:
+        ours = cifar10_unet(f"steps={steps}", f"batch_size={batch}")
+    peak = once("matrix_products")
+    rate = peak["unet"] * (3 if task == "train" else 1) * steps * batch / ours["seconds"]
+    return theirs, ours | {
+        "note": f"{rate / peak['rate']:.0%} of {peak['rate'] / 1e9:,.0f} GFLOP/s"
+    }
 
 
 def pairs():
-    theirs = side("pairs", trained("mlp"), 100_000)
-    return theirs, side("pairs", trained("mlp"), 100_000, theirs["error"])
+    theirs = side("flow_matching_pairs", trained("mlp"), 100_000)
+    return theirs, side("our_pairs", trained("mlp"), 100_000, theirs["error"])
+
+
+@cache
+def scored_once(n):
+    weights = str(new_path(".pth"))
+    side("seeded_inception", weights)
+    counts = [f"callbacks.fid.samples={n}", f"evaluation.reference={n}", "callbacks.fid.steps=[]"]
+    brief = ["steps=20", "sampler.steps=2", f"features.weights={weights}"]
+    return on_images(*counts, *brief, keep=["fid"])["run"], weights
+
+
+def repeated_fid(n=384):
+    run, weights = scored_once(n)
+    theirs = side("torchmetrics_fid", run, noise_images(), weights, n)
+    return theirs, rectiflow("evaluate", run, "likelihood=null")
 
 
 def sweep():
-    command = ["-m", "rectiflow", "train"]
     grid = [(path, seed) for path in ("interpolant", "gaussian", "bridge") for seed in range(4)]
     alone = [
-        process(*command, f"path={p}", f"seed={s}", f"hydra.run.dir={new_folder()}")
-        for p, s in grid
+        rectiflow("train", f"path={p}", f"seed={s}", f"hydra.run.dir={new_path()}") for p, s in grid
     ]
     swept = ["-m", "path=interpolant,gaussian,bridge", "seed=0,1,2,3", "hydra/launcher=joblib"]
-    together = process(*command, *swept, f"hydra.sweep.dir={new_folder()}")
-    return {"wall": sum(r["wall"] for r in alone), "memory": alone[0]["memory"]}, together
+    together = rectiflow("train", *swept, f"hydra.sweep.dir={new_path()}")
+    return {
+        "wall": sum(r["wall"] for r in alone),
+        "memory": max(r["memory"] for r in alone),
+    }, together
 
 
 def ddp():
     """One thread for each process, and the same global batch, so the ideal ratio is 2."""
-    work = [*images(), "steps=60", "batch_size=128", "trainer.accelerator=cpu"]
-    return [train(*work, f"trainer.devices={n}", env={"OMP_NUM_THREADS": str(n)}) for n in (1, 2)]
+    work = ["steps=60", "batch_size=128", "trainer.accelerator=cpu"]
+    return [
+        on_images(*work, f"trainer.devices={n}", env={"OMP_NUM_THREADS": str(n)}) for n in (1, 2)
+    ]
 
 
 # name: (the pair of measurements, and for each clock that is read, the target ratio)
 ROWS = {
     "step/lightning": (partial(step, "lightning_points", 3000, 256), {"seconds": 3}),
-    "step/torchcfm": (partial(step, "torchcfm_points", 3000, 256), {"seconds": 1}),
+    "step/torchcfm": (partial(step, "torchcfm_points", 3000, 256), {"seconds": 10 if GPU else 1}),
     "step/ot-256": (partial(step, "torchcfm_points", 600, 256, True), {"seconds": 2.5}),
     "step/ot-1024": (partial(step, "torchcfm_points", 50, 1024, True), {"seconds": 2.5}),
     "ot/3072": (lambda: (side("exact_ot", False), side("exact_ot", True)), {"seconds": 2.5}),
+    "unet/train": (partial(unet, "train", False), {"seconds": 3 if GPU else 2.5}),
+    "unet/sample": (partial(unet, "sample", False), {"seconds": 3 if GPU else 2.5}),
+    "unet/train-bf16": (partial(unet, "train", True), {"seconds": 1.25}),
+    "unet/sample-bf16": (partial(unet, "sample", True), {"seconds": 1.25}),
+    "pairs": (pairs, {"seconds": 3}),
+    "fid": (repeated_fid, {"wall": 2}),
+    "sweep": (sweep, {"wall": 2.5}),
+    "ddp": (ddp, {"seconds": 1.7}),
     **{
         f"field/{'-'.join(map(str, m))}": (partial(field_error, m), {"seconds": 20, "wall": 4})
         for m in MIXTURES
     },
-    "unet/train": (partial(unet, "train", False), {"seconds": 2.5}),
-    "unet/sample": (partial(unet, "sample", False), {"seconds": 2.5}),
-    "unet/train-bf16": (partial(unet, "train", True), {"seconds": 1.25}),
-    "unet/sample-bf16": (partial(unet, "sample", True), {"seconds": 1.25}),
-    "pairs": (pairs, {"seconds": 3}),
-    "sweep": (sweep, {"wall": 2.5}),
-    "ddp": (ddp, {"seconds": 1.7}),
+    "loss/mnist": (partial(image_loss, "mnist", 900), {"seconds": 30}),
+    "loss/cifar10-jpeg": (partial(image_loss, "cifar10-jpeg", 240), {"seconds": 5}),
 }
 
 
@@ -173,11 +162,13 @@ def summarise(name, trials, clock, target):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"beginnings of: {', '.join(ROWS)}")
+    parser.add_argument(
+        "rows", nargs="*", help=f"rows, or their part before the slash: {', '.join(ROWS)}"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     arguments, table = parser.parse_args(), []
     for name, (measure, targets) in ROWS.items():
-        if name.startswith(tuple(arguments.rows or [""])):
+        if any(name == row or name.startswith(f"{row}/") for row in arguments.rows or ROWS):
             trials = [measure() for _ in range(arguments.repeats)]
             for clock, target in targets.items():
                 table.append(summarise(name, trials, clock, target))

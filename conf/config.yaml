@@ -58,6 +58,7 @@ distill:
   steps: ${reflow.steps}
   pairs: ${reflow.pairs}
   huber: ${reflow.huber}
+  robust: false # the log of the absolute error, in place of the squared or pseudo-Huber loss
 
 evaluation:
   during: 1 # quick evaluations within each round

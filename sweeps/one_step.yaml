@@ -4,14 +4,14 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      method: reflow,improved_reflow,distil,reflow_distil,minibatch_ot,semidiscrete_ot,meanflow,reflow_meanflow
+      method: reflow,improved_reflow,distil,robust_distil,reflow_distil,minibatch_ot,semidiscrete_ot,meanflow,reflow_meanflow
       seed: 0,1,2,3,4
 defaults:
   - override /data: moons
 
 budget: 14000 # in plain steps
-# The share of those steps that a costlier method takes in the same time, measured on one CPU core.
-affordable: {ot: 0.36, semidiscrete: 0.13, meanflow: 0.15}
+# The share of those steps that is left after a method's other costs, measured on one CPU core.
+affordable: {pairs: 0.92, pairs_twice: 0.86, ot: 0.36, semidiscrete: 0.13, meanflow: 0.15}
 network:
   width: 64
 reflow:

@@ -4,4 +4,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      sampler: euler,midpoint,heun,rk4,dopri5,sde
+      sampler: euler,midpoint,heun,rk4,adams,dopri5,sde

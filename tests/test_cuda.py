@@ -32,6 +32,13 @@ def test_parts_run_on_a_gpu(cli, part):
     assert metrics("run")["w2_many"] < 2.5
 
 
+@pytest.mark.parametrize("part", ["coupling=ot", "conditional=true"])
+def test_a_cuda_graph_trains_as_plain_steps_do(cli, part):
+    cli("train", *TINY, *CUDA, part, "trainer.cuda_graph=true")
+    cli("train", *TINY, *CUDA, part, "hydra.run.dir=plain")
+    torch.testing.assert_close(weights("run"), weights("plain"), atol=1e-3, rtol=0)
+
+
 @pytest.mark.parametrize("network", ["unet", "dit"])
 def test_images_train_compiled_in_bfloat16(cli, network):
     fast = [

@@ -6,9 +6,10 @@ from torch.testing import assert_close
 
 from rectiflow import flows
 from rectiflow.networks import MLP, DiT, UNet
+from rectiflow.networks.layers import Attention, Dropout
 from rectiflow.networks.mlp import SELU
 from rectiflow.training.module import clip_norm
-from rectiflow.training.optimizers import Muon, orthogonalise
+from rectiflow.training.optimizers import Muon, orthogonalise, step_fused_adamw
 
 SMALL = {
     MLP: {"width": 16},
@@ -117,3 +118,40 @@ def test_selu_and_clipping_are_torchs():
         torch.nn.utils.clip_grad_norm_(x, limit)
         clip_norm([*gradient.split(30)], limit)
         assert_close(gradient, x.grad)
+
+
+def test_the_light_adamw_step_is_torchs():
+    ours, theirs = ([torch.ones(5, 3, requires_grad=True) for _ in range(2)] for _ in range(2))
+    light, full = (torch.optim.AdamW(p, 0.1, weight_decay=0.1, fused=True) for p in (ours, theirs))
+    for step in range(5):
+        for a, b in [*zip(ours, theirs, strict=True)][: 1 + (step > 1)]:  # One joins late.
+            a.grad = b.grad = torch.randn_like(a)
+        step_fused_adamw(light)
+        full.step()
+    assert_close(ours, theirs, atol=0, rtol=0)
+
+
+def test_an_mlp_gives_the_same_values_and_tangents_without_gradients():
+    network, x, t = MLP([2]), torch.randn(512, 2), torch.rand(512)
+
+    def both():
+        return network(x, t), torch.func.jvp(lambda x: network(x, t), (x,), (x,))[1]
+
+    assert_close(torch.no_grad()(both)(), both())
+
+
+@pytest.mark.parametrize("p", [0.1, 0.5])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(p):
+    x = torch.ones(31, 7, 33, 33).contiguous(memory_format=torch.channels_last)
+    y = Dropout(p)(x)
+    assert y.stride() == x.stride() and y.unique().tolist() == pytest.approx([0, 1 / (1 - p)])
+    assert_close(y.mean((0, 2, 3)), torch.ones(7), atol=0.03, rtol=0)
+    assert (y[:, 1:] * y[:, :-1]).mean() == pytest.approx(1, abs=0.02)
+    assert Dropout(p).eval()(x).equal(x)
+
+
+def test_attention_in_bfloat16_is_the_fused_one():
+    attention, x = Attention(128, start_at_zero=False), 3 * torch.randn(2, 49, 128)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = attention(x)
+    assert (rounded - attention(x)).norm() < 0.02 * rounded.norm()

@@ -3,7 +3,7 @@
 defaults:
   - override /reflow.objective: meanflow
 
-steps: ${share:${budget},0.46}
+steps: ${share:${budget},0.5,${affordable.pairs}}
 reflow:
   rounds: 2
-  steps: ${share:${budget},0.46,${affordable.meanflow}}
+  steps: ${share:${budget},0.5,${affordable.pairs},${affordable.meanflow}}

@@ -1,6 +1,9 @@
 # @package _global_
+defaults:
+  - override /reflow.sampler: adams
+
 optimizer:
   lr: 1.0e-2
 reflow:
   sampler:
-    steps: 16
+    steps: 20

@@ -1,6 +1,9 @@
 # @package _global_
+defaults:
+  - override /reflow.sampler: adams
+
 optimizer:
   lr: 5.0e-3
 reflow:
   sampler:
-    steps: 16
+    steps: 20

@@ -33,7 +33,7 @@ def replacing(target: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def write(target: Path, content: str | bytes | memoryview) -> None:
+def write(target: Path, content: str | bytes) -> None:
     with replacing(target) as file:
         file.write(content.encode() if isinstance(content, str) else content)
 

@@ -90,6 +90,21 @@ def test_order_of_convergence_and_counted_evaluations(sampler, order, stages, wa
     assert field.nfe == stages * (49 + 98)
 
 
+@pytest.mark.parametrize("backwards", [False, True])
+def test_adams_beats_runge_kutta_at_equal_cost_and_converges_at_third_order(backwards):
+    exact, x = MIXTURE.marginal_field(flows.Interpolant()), torch.randn(32, 2).double()
+    truth, field = flows.Dopri5(1e-13, 10**5)(exact, x, backwards=backwards), ModelField(exact)
+
+    def error(sampler):
+        return (sampler(field, x, backwards=backwards) - truth).norm()
+
+    assert math.log2(error(flows.Adams(48, 1.2)) / error(flows.Adams(96, 1.2))) > 2.7
+    assert field.nfe == 48 + 96
+    assert error(flows.Adams(20)) < min(error(flows.Midpoint(10)), error(flows.RK4(5)))
+    assert_close(flows.Adams(1)(exact, x), flows.Euler(1)(exact, x))
+    assert flows.Adams(50, warp=100)(exact, x).isfinite().all()
+
+
 def assert_is_the_mixture(x):
     distances = torch.cdist(x, MIXTURE.means)
     component = distances.argmin(1)
@@ -100,7 +115,9 @@ def assert_is_the_mixture(x):
 
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS, ids=name_of)
-@pytest.mark.parametrize("name", ["Euler", "Midpoint", "Heun", "RK4", "Dopri5", "SDE", "bridge"])
+@pytest.mark.parametrize(
+    "name", ["Euler", "Midpoint", "Heun", "RK4", "Adams", "Dopri5", "SDE", "bridge"]
+)
 def test_every_scheduler_and_sampler_reaches_the_mixture(scheduler, name):
     path = (flows.Bridge if name == "bridge" else flows.Interpolant)(scheduler)
     special = {

@@ -70,7 +70,7 @@ def test_integrating_a_stored_source_point_gives_its_stored_partner(run):
     pairs = np.load(run / "round_2/pairs.npy")
     x0, x1 = torch.tensor(pairs["x0"].copy()), torch.tensor(pairs["x1"].copy())
     assert len(x0.unique(dim=0)) == 8000
-    assert_close(rectiflow.load(run, round=1).transport(x0, sampler=flows.Midpoint(16)), x1)
+    assert_close(rectiflow.load(run, round=1).transport(x0, sampler=flows.Adams(20)), x1)
 
 
 def test_averaged_weights_of_a_short_run_score_near_the_live_ones(baseline):
@@ -207,6 +207,26 @@ def test_inverted_real_pairs_end_on_the_data(cli):
     x0, x1 = torch.tensor(pairs["x0"].copy()), torch.tensor(pairs["x1"].copy())
     assert (x1[:, None] == GaussianRing(50).load().train.values).all(2).any(1).sum() == 750
     assert (rectiflow.load("run", 1).transport(x0) - x1).norm(dim=1).median() < 0.02
+
+
+def test_robust_distillation_picks_one_answer_where_the_squared_error_blends_two():
+    target = torch.tensor([[1.0, 1]] * 6 + [[-1.0, -1]] * 4)
+    batch, guesses = flows.Batch(target, torch.zeros(10), target, {}), torch.linspace(-1, 1, 21)
+    for objective, best in [(flows.CFM(), 0.2), (flows.Robust(), 1)]:
+        losses = [
+            objective(lambda x, t, guess=guess: guess.expand_as(x), batch) for guess in guesses
+        ]
+        assert guesses[torch.stack(losses).argmin()] == pytest.approx(best)
+
+
+def test_the_robust_loss_changes_the_distilled_stage_alone(cli, baseline):
+    for robust in ("true", "false"):
+        cli(
+            "train", *TINY, "distill.k=1", f"distill.robust={robust}", f"hydra.run.dir={robust}_run"
+        )
+    assert torch.equal(weights("true_run"), weights(baseline))
+    assert not torch.equal(weights("true_run", "distilled"), weights("false_run", "distilled"))
+    assert metrics("true_run")["w2_1"] < 0.3 * metrics("true_run", 0)["w2_1"]
 
 
 def test_a_distilled_model_has_its_own_row_and_one_sampler(cli):

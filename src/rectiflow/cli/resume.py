@@ -17,6 +17,7 @@ ALWAYS = (
     *("trainer.accumulate", "trainer.compile", "trainer.checkpoint_seconds", "trainer.log_every"),
     *(
         "logger",
+        "trainer.cuda_graph",
         "reflow.rounds",
         "sampler.max_nfe",
         "reflow.sampler.max_nfe",

@@ -77,6 +77,8 @@ def validate(config: DictConfig) -> None:
     for key, allowed in CHOICES.items():
         value, names = OmegaConf.select(config, key), ", ".join(map(str, allowed)).lower()
         require(value in allowed, f"{key} is one of {names}, not {value!r}.")
+    for key in ("distill.robust", "trainer.cuda_graph"):  # A stored run need not have these.
+        require(OmegaConf.select(config, key) in (True, False, None), f"{key} is true or false.")
     if config.trainer.clip is not None:
         require_number("trainer.clip", config.trainer.clip, 0)
     if config.evaluation.batch_size is not None:

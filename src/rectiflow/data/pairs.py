@@ -51,9 +51,10 @@ class CoupledPairs:
             x0 = self.source.take(index if self.coupling.by_row else own, device)
         x1 = self.data.take(index, device)
         label = None if self.data.labels is None else self.data.labels[send(index, device)]
-        # Couplings match within classes, so the labels stay where they are.
-        partner = self.coupling(x0, x1, label, generator)
-        x1 = self.data.take(partner) if isinstance(self.coupling, Semidiscrete) else x1[partner]
+        if not self.coupling.independent:
+            # Couplings match within classes, so the labels stay where they are.
+            partner = self.coupling(x0, x1, label, generator)
+            x1 = self.data.take(partner) if isinstance(self.coupling, Semidiscrete) else x1[partner]
         if self.flip:  # Both ends together, which keeps what the coupling achieved.
             flipped = per_sample(uniform(n, generator) < 0.5, x0)
             x0, x1 = (torch.where(flipped, x.flip(-1), x) for x in (x0, x1))

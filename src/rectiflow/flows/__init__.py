@@ -7,7 +7,7 @@ from rectiflow.flows.likelihood import log_likelihood
 from rectiflow.flows.mixture import GaussianMixture
 from rectiflow.flows.model import VelocityModel
 from rectiflow.flows.needs import Need
-from rectiflow.flows.objectives import CFM, Batch, MeanFlow
+from rectiflow.flows.objectives import CFM, Batch, MeanFlow, Robust
 from rectiflow.flows.paths import Bridge, GaussianPath, Interpolant, Path, conditional_field
 from rectiflow.flows.predictions import (
     DataPrediction,
@@ -18,6 +18,7 @@ from rectiflow.flows.predictions import (
 from rectiflow.flows.samplers import (
     RK4,
     SDE,
+    Adams,
     Dopri5,
     Euler,
     FixedStep,
@@ -42,6 +43,7 @@ __all__ = [
     "CFM",
     "RK4",
     "SDE",
+    "Adams",
     "Batch",
     "Bridge",
     "Cosine",
@@ -69,6 +71,7 @@ __all__ = [
     "Path",
     "Polynomial",
     "Prediction",
+    "Robust",
     "RungeKutta",
     "Sampler",
     "Schedule",

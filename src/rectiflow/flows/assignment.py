@@ -1,35 +1,43 @@
 """Discrete optimal transport between two clouds, under the squared distance."""
 
+import math
+
 import torch
 from torch import Tensor
 
+from rectiflow.flows.products import linear
 
+
+@torch.no_grad()
 def scaled_cost(x0: Tensor, x1: Tensor) -> Tensor:
     """A cost with the optimal matching of ‖x0_i − x1_j‖², on a scale that suits every data set.
 
     Shifting or scaling a cloud changes the cost only by row and column constants and a factor.
     """
-
-    def standardised(x: Tensor) -> Tensor:
-        x = x.flatten(1) - x.flatten(1).mean(0)
-        return x / x.square().sum(1).mean().sqrt().clamp(min=1e-30)
-
-    a, b = standardised(x0), standardised(x1)
-    cost = torch.addmm(b.square().sum(1), a, b.T, alpha=-2)
+    a, b = (x.flatten(1) - x.flatten(1).mean(0) for x in (x0, x1))
+    lengths = torch.linalg.vector_norm(b, dim=1)
+    spread0, spread1 = (v.norm().clamp(min=1e-15) / len(v) ** 0.5 for v in (a, lengths))
+    # Half the squared distance of the standardised clouds, less a constant for each row.
+    offsets = lengths.square() * (-0.5 * spread0 / spread1)
+    cost = linear(a, b, offsets).div_(-spread0 * spread1)
     return cost.sub_(cost.amin(1, keepdim=True))
 
 
-def sinkhorn_sweeps(cost: Tensor, epsilon: float, sweeps: int) -> Tensor:
+def sinkhorn_sweeps(cost: Tensor, epsilon: float, sweeps: int, overshoot: float = 1.0) -> Tensor:
     """Subtract potentials from the cost in place, until exp(−cost/ε) has unit rows and columns.
 
-    Absorbing the scalings into the cost is what keeps small ε from underflowing.
+    Absorbing the scalings into the cost is what keeps small ε from underflowing. An overshoot
+    between 1 and 2 gets near the answer in fewer sweeps (Thibault et al., arXiv 1711.01851).
     """
-    kernel = (cost * (-1 / epsilon)).clamp_(min=-50).exp_()
+    kernel = (cost * (-math.log2(math.e) / epsilon)).clamp_(min=-72).exp2_()  # Faster than exp.
     u = v = torch.ones_like(cost[0])
-    for _ in range(sweeps):
-        u = (kernel @ v).reciprocal_()
-        v = (u @ kernel).reciprocal_()
-    return cost.sub_(epsilon * u.log()[:, None]).sub_(epsilon * v.log())
+    for i in range(sweeps):
+        power = overshoot if 0 < i < sweeps - 1 else 1
+        u = u * (u * (kernel @ v)) ** -power
+        v = v * (v * (u @ kernel)) ** -power
+    # Any finite potentials leave the optimum where it is, so an overflow costs only time.
+    f, g = (epsilon * scaling.log().nan_to_num(0, 0, 0) for scaling in (u, v))
+    return cost.sub_(f[:, None]).sub_(g)
 
 
 def optimal_assignment(x0: Tensor, x1: Tensor) -> Tensor:
@@ -37,11 +45,11 @@ def optimal_assignment(x0: Tensor, x1: Tensor) -> Tensor:
     from scipy.optimize import linear_sum_assignment
 
     cost = scaled_cost(x0, x1).cpu()
-    # Potentials leave the optimum where it is, and good ones spare the solver most of its search.
-    if len(cost) > 32 and (spread := float(cost[:32].std())) > 0:
+    # Good potentials spare the solver most of its search.
+    if len(cost) > 128 and (spread := float(cost[:32].std())) > 0:
         cost -= cost.amin(0)
-        for level in (0.1, 0.02) if len(cost) <= 256 else (0.1, 0.03, 0.01):
-            sinkhorn_sweeps(cost, level * spread, 10)
+        for level in (0.1, 0.02, 0.004):
+            sinkhorn_sweeps(cost, level * spread, 10, overshoot=1.7)
     return torch.from_numpy(linear_sum_assignment(cost.numpy())[1]).to(x0.device)
 
 

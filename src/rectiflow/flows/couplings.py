@@ -4,8 +4,6 @@ A coupling returns indices, so `x1[index]` pairs with x0 and labels follow their
 labels it matches within each class, which leaves every class's noise standard normal.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-
 import torch
 from torch import Generator, Tensor
 
@@ -13,6 +11,7 @@ from rectiflow.errors import require, require_count, require_number
 from rectiflow.flows.assignment import entropic_plan, optimal_assignment
 from rectiflow.flows.needs import Need
 from rectiflow.flows.randomness import choose, uniform
+from rectiflow.flows.threads import side_by_side
 
 MAX_POOL = 16_384
 
@@ -23,6 +22,9 @@ class Coupling:
     needs: tuple[Need, ...] = ()
     independent = False
     by_row = False
+    on_host = (
+        False  # Whether training draws its pairs on the CPU, while a GPU takes the last steps.
+    )
 
     def __init__(self, pool: int | None = None) -> None:
         if pool is not None:
@@ -49,15 +51,8 @@ class Coupling:
             groups = [rows[label[rows] == c] for rows in groups for c in label[rows].unique()]
         u = uniform(len(x0), generator).to(x0.device)
 
-        def partners(rows: Tensor) -> Tensor:
-            torch.set_num_threads(1)  # The groups share the cores between them.
-            return rows[self.match(x0[rows], x1[rows], u[rows])]
-
-        threads = torch.get_num_threads()
-        with ThreadPoolExecutor(threads) as workers:
-            found = torch.cat([*workers.map(partners, groups)])
-        torch.set_num_threads(threads)
-        return index.index_copy(0, torch.cat(groups), found)
+        found = side_by_side(lambda rows: rows[self.match(x0[rows], x1[rows], u[rows])], groups)
+        return index.index_copy(0, torch.cat(groups), torch.cat(found))
 
 
 class Independent(Coupling):
@@ -74,6 +69,8 @@ class Paired(Coupling):
 
 class OptimalTransport(Coupling):
     """Exact minibatch OT: the cheapest permutation. Tong et al., arXiv 2302.00482."""
+
+    on_host = True
 
     def match(self, x0: Tensor, x1: Tensor, u: Tensor) -> Tensor:
         return optimal_assignment(x0, x1)

@@ -44,6 +44,8 @@ class ModelField:
 
     def evaluate(self, x: Tensor, t: Tensor, **condition: Tensor) -> Tensor:
         self.nfe += 1
+        if len(x) <= self.batch_size:
+            return self.model(x, t, **condition)
         parts = [slice(i, i + self.batch_size) for i in range(0, len(x), self.batch_size)]
         return torch.cat(
             [self.model(x[i], t[i], **{key: c[i] for key, c in condition.items()}) for i in parts]

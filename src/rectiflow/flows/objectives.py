@@ -56,6 +56,18 @@ class CFM:
         return (error + self.huber**2).sqrt() - self.huber if self.huber else error
 
 
+class Robust(CFM):
+    """The logarithm of a sample's mean absolute error, for distillation.
+
+    Where a small student cannot tell which of two images its teacher made, the squared error asks
+    for their blend. This asks for one of them.
+    """
+
+    def __call__(self, model: Callable[..., Tensor], batch: Batch) -> Tensor:
+        error = (model(batch.x, batch.t, **batch.condition) - batch.target).abs()
+        return (error.flatten(1).mean(1) + 1e-3).log().mean()
+
+
 class MeanFlow(CFM):
     """Learns the average velocity u(x, t, h) over [t, t + h] (Geng et al., arXiv 2505.13447).
 

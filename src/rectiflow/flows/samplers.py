@@ -3,9 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, pairwise
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -21,6 +22,12 @@ def at(t: float, x: Tensor) -> Tensor:
     return x.new_full((len(x),), t)
 
 
+def moved(x: Tensor, weights: Iterable[float], slopes: Iterable[Tensor]) -> Tensor:
+    for weight, slope in zip(weights, slopes, strict=True):
+        x = x.add(slope, alpha=weight) if weight else x
+    return x
+
+
 class Sampler(ABC):
     needs: tuple[Need, ...] = (Need.VELOCITY,)
     # Error control mistakes bfloat16 rounding for stiffness, so adaptive solvers get float32.
@@ -32,13 +39,21 @@ class Sampler(ABC):
     ) -> Tensor: ...
 
 
-class FixedStep(Sampler):
+class OnGrid(Sampler):
     """Steps along t = 1 − (1 − i/steps)^warp. A warp above 1 is finer near the data."""
 
     def __init__(self, steps: int = 50, warp: float = 1.0) -> None:
         require_count("sampler.steps", steps)
         require_number("sampler.warp", warp, 0.01, 100)
         self.steps, self.warp = steps, warp
+
+    def grid(self, backwards: bool) -> list[float]:
+        times = [1 - (1 - i / self.steps) ** self.warp for i in range(self.steps + 1)]
+        return times[::-1] if backwards else times
+
+
+class FixedStep(OnGrid):
+    """A method whose step needs no memory of earlier ones."""
 
     @abstractmethod
     def step(
@@ -50,9 +65,8 @@ class FixedStep(Sampler):
         self, field: Field, x: Tensor, generator: Generator | None = None, backwards: bool = False
     ) -> Iterator[Tensor]:
         """Yield the state at each grid time, from the first to the last."""
-        grid = [1 - (1 - i / self.steps) ** self.warp for i in range(self.steps + 1)]
         yield x
-        for t, end in pairwise(grid[::-1] if backwards else grid):
+        for t, end in pairwise(self.grid(backwards)):
             x = self.step(field, x, t, end - t, generator)
             yield x
 
@@ -83,13 +97,10 @@ class RungeKutta(FixedStep):
         self, field: Field, x: Tensor, t: float, h: float, generator: Generator | None
     ) -> Tensor:
         slopes: list[Tensor] = []
-
-        def moved(weights: tuple[float, ...]) -> Tensor:
-            return sum((h * w * k for w, k in zip(weights, slopes, strict=True) if w), x)
-
         for row in self.a:
-            slopes.append(field(moved(row), at(t + h * sum(row), x).clamp(0, 1)))
-        return moved(self.b)
+            y = moved(x, (h * w for w in row), slopes)
+            slopes.append(field(y, at(min(max(t + h * sum(row), 0), 1), x)))
+        return moved(x, (h * w for w in self.b), slopes)
 
 
 class Midpoint(RungeKutta):
@@ -105,6 +116,34 @@ class Heun(RungeKutta):
 class RK4(RungeKutta):
     a = ((), (1 / 2,), (0, 1 / 2), (0, 0, 1))
     b = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
+
+
+class Adams(OnGrid):
+    """Adams–Bashforth–Moulton: one evaluation a step, with the last three slopes reused.
+
+    The polynomial through those predicts the next state. The slope there then joins them, and the
+    step is taken again with all four. The last step is only predicted.
+    """
+
+    def __call__(
+        self, field: Field, x: Tensor, generator: Generator | None = None, backwards: bool = False
+    ) -> Tensor:
+        grid = [*dict.fromkeys(self.grid(backwards))]  # A strong warp rounds times together.
+        times, slopes = grid[:1], [field(x, at(grid[0], x))]
+        for t, end in pairwise(grid):
+            times, slopes = times[-3:], slopes[-3:]
+            predicted = moved(x, quadrature(times, t, end), slopes)
+            if end == grid[-1]:
+                break
+            times, slopes = [*times, end], [*slopes, field(predicted, at(end, x))]
+            x = moved(x, quadrature(times, t, end), slopes)
+        return predicted
+
+
+def quadrature(times: Sequence[float], start: float, end: float) -> list[float]:
+    """Weights that integrate, from start to end, the polynomial through values at `times`."""
+    powers = np.vander((np.array(times) - start) / (end - start), increasing=True)
+    return [*map(float, np.linalg.solve(powers.T, (end - start) / np.arange(1, len(times) + 1)))]
 
 
 class SDE(FixedStep):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rectiflow.errors import require_count
 from rectiflow.networks.embedding import Embedding, zeroed
-from rectiflow.networks.layers import Attention, Patches
+from rectiflow.networks.layers import Attention, Dropout, Patches
 
 
 def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ class Residual(nn.Module):
 
     def __init__(self, width: int, branch: nn.Module, dropout: float) -> None:
         super().__init__()
-        self.branch = nn.Sequential(branch, nn.Dropout(dropout))
+        self.branch = nn.Sequential(branch, Dropout(dropout))
         self.controls = zeroed(nn.Linear(width, 3 * width))
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:

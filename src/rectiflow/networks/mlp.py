@@ -7,7 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from rectiflow.errors import require, require_count, require_number
+from rectiflow.flows.products import linear
 from rectiflow.networks.embedding import zeroed
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
 
 
 class SELU(nn.Module):
@@ -48,12 +54,12 @@ class MLP(nn.Module):
             require_number("network.input_scale", input_scale, 1e-6)
         size = math.prod(shape)
         self.input_scale = input_scale or min(max((32 / size) ** 0.5, 1), 4)
-        self.first = nn.Linear(size + 1, width)
+        self.first = Linear(size + 1, width)
         self.label = nn.Embedding(classes + 1, width) if classes else None
         self.span = zeroed(nn.Linear(1, width, bias=False)) if spans else None
         self.rest = nn.Sequential()
         for outputs in [width] * (depth - 1) + [size]:
-            self.rest.extend([ACTIVATIONS[activation](), nn.Linear(width, outputs)])
+            self.rest.extend([ACTIVATIONS[activation](), Linear(width, outputs)])
 
     def forward(
         self, x: Tensor, t: Tensor, label: Tensor | None = None, span: Tensor | None = None

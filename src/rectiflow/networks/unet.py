@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rectiflow.errors import require, require_count
 from rectiflow.networks.embedding import Embedding, zeroed
-from rectiflow.networks.layers import Attention, Patches
+from rectiflow.networks.layers import Attention, Dropout, Patches
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
@@ -32,7 +32,7 @@ class Block(nn.Module):
         self.first = nn.Sequential(Norm(inputs), nn.SiLU(), convolution(inputs, outputs))
         self.condition = nn.Linear(width, outputs)
         self.second = nn.Sequential(
-            Norm(outputs), nn.SiLU(), nn.Dropout(dropout), zeroed(convolution(outputs, outputs))
+            Norm(outputs), nn.SiLU(), Dropout(dropout), zeroed(convolution(outputs, outputs))
         )
         self.skip = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
         self.norm = Norm(outputs) if attend else nn.Identity()

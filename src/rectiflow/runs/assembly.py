@@ -18,6 +18,7 @@ from rectiflow.flows import (
     NoisePrediction,
     Normal,
     Path,
+    Robust,
     VelocityModel,
 )
 from rectiflow.flows.flow import Source
@@ -43,7 +44,7 @@ def stage_path(run: Run, stage: Stage) -> Path:
 def stage_objective(run: Run, stage: Stage) -> CFM:
     config = run.config
     if stage.jumps:
-        return CFM(config.distill.huber)
+        return Robust() if config.distill.get("robust") else CFM(config.distill.huber)
     if stage.number == 1:
         objective: CFM = run.build(config.objective)
     else:

@@ -46,8 +46,8 @@ def find_runs(path: Path) -> list[Run]:
     """A run folder, or the run folders inside a sweep."""
     if (path / "config.yaml").exists():
         return [Run.open(path)]
-    folders = [file.parent for file in path.glob("*/**/results.json")]
-    folders = [folder for folder in folders if not {*folder.parents} & {*folders}]
+    found = {file.parent for file in path.glob("*/**/results.json")}
+    folders = [folder for folder in found if found.isdisjoint(folder.parents)]
     require(folders, f"{path} holds no runs. Give run folders or sweep folders.")
     return [Run.open(folder) for folder in sorted(folders, key=lambda f: (len(str(f)), f))]
 

@@ -5,6 +5,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 from tabulate import tabulate
@@ -69,10 +70,12 @@ def long_csv(rows: list[Row]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     fields = ["round", "metric", "mean", "ci95", "seeds", "mark", "nfe", "protocol"]
     writer.writerow(map(spreadsheet_text, [*rows[0].setting, *fields]))
+    marked = cache(lambda round, name: marks([row for row in rows if row.round == round], name))
     for row in rows:
-        peers = [other for other in rows if other.round == row.round]
         for name, cell in row.cells.items():
-            mark = {BEST: "best", NOISE: "within noise"}.get(marks(peers, name).get(id(row), ""))
+            mark = {BEST: "best", NOISE: "within noise"}.get(
+                marked(row.round, name).get(id(row), "")
+            )
             words = map(spreadsheet_text, [*row.setting.values(), row.round, name])
             values = [cell.mean, cell.interval, cell.count, mark, cell.nfe]
             writer.writerow([*words, *values, spreadsheet_text(cell.protocol)])

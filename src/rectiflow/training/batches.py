@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 
 from rectiflow.data.pairs import PairSource
+from rectiflow.data.points import send
 from rectiflow.flows import CFM, Batch, Times, VelocityModel
 from rectiflow.flows.objectives import posterior_target
 from rectiflow.flows.randomness import seed_of, stream, uniform
@@ -46,6 +47,7 @@ class Batches:
     times: Times
     objective: CFM
     world: World
+    drawn_on: torch.device
     batch_size: int
     steps: int
     block_steps: int
@@ -64,12 +66,14 @@ class Batches:
 
     def draw(self, step: int) -> Batch:
         n = self.block_steps * self.batch_size
-        generator = stream(*self.name, step, device=self.world.device)
+        generator = stream(*self.name, step, device=self.drawn_on)
         x0, x1, label = self.pairs.draw(n, generator)
         t, condition = self.objective.draw_times(self.times, n, generator)
         if label is not None:
             condition["label"] = torch.where(uniform(n, generator) < self.label_dropout, -1, label)
         x, target = self.model.path(x0, x1, t, generator)
+        x, t, target = (send(values, self.world.device) for values in (x, t, target))
+        condition = {key: send(values, self.world.device) for key, values in condition.items()}
         if not self.objective.averages:  # MeanFlow differentiates the frame too.
             condition |= self.model.frame(x, t)
         batch = Batch(x, t, target, condition)

@@ -21,13 +21,16 @@ from rectiflow.flows.needs import SCORE, check
 from rectiflow.runs.assembly import stage_facts, stage_objective, uses_bfloat16
 from rectiflow.runs.stages import Stage
 from rectiflow.training.batches import Batches, block_steps
+from rectiflow.training.graphs import Replayed
 from rectiflow.training.module import FlowMatching
-from rectiflow.training.optimizers import learning_rate_factor
+from rectiflow.training.optimizers import is_fused_adamw, learning_rate_factor
 from rectiflow.training.workspace import Workspace
 from rectiflow.training.world import World
 
 # Above this, a point's own x1 takes all the posterior weight at nearly every time.
 MAX_POSTERIOR_DIMENSION = 16
+# Parameters × points per batch, above which a second thread saves more than it costs.
+WORTH_THREADS = 3e7
 # Parameters × values per batch × steps, above which compiling repays the wait for it.
 WORTH_COMPILING = {"cpu": 3e15, "cuda": 1e15}
 
@@ -46,8 +49,18 @@ def new_module(workspace: Workspace, stage: Stage, model: VelocityModel) -> Flow
         config.trainer.clip,
         bfloat16,
     )
+    work = sum(weight.numel() for weight in module.weights) * config.batch_size
+    module.small = len(workspace.data.shape) != 3 and work < WORTH_THREADS
     if should_compile(workspace, stage, module):
         module.loss = torch.compile(module.loss, dynamic=False)
+    if config.trainer.get("cuda_graph"):
+        require(
+            device.type == "cuda"
+            and workspace.world.size == 1
+            and is_fused_adamw(module.optimizer),
+            "trainer.cuda_graph=true needs one GPU and optimizer=adamw.",
+        )
+        module.replay = Replayed(module.descend, module.optimizer)
     return module.to(device)
 
 
@@ -80,6 +93,7 @@ def new_batches(
         times=Grid(stage.jumps) if stage.jumps else times,
         objective=stage_objective(run, stage),
         world=workspace.world,
+        drawn_on=workspace.pair_device if first else workspace.world.device,
         batch_size=config.batch_size,
         steps=stage.steps,
         block_steps=block_steps(config.batch_size, shape, workspace.coupling.pool if first else 1),

@@ -1,6 +1,5 @@
 """The callback that logs, evaluates, saves and stops, in that order, between blocks of steps."""
 
-import io
 import math
 import time
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from rectiflow.errors import Diverged
-from rectiflow.files import write
+from rectiflow.files import replacing
 from rectiflow.progress import progress
 from rectiflow.runs.folder import Run
 from rectiflow.runs.stages import Stage
@@ -61,9 +60,11 @@ class Keeper(Callback):
                 "losses": losses,
                 "callbacks": {name: c.state_dict() for name, c in self.callbacks.items()},
             }
-            # Through memory, because torch hides a full disk behind an error of its own.
-            torch.save(state, buffer := io.BytesIO())
-            write(self.run.file("checkpoint.pt", self.stage), buffer.getbuffer())
+            with replacing(self.run.file("checkpoint.pt", self.stage)) as file:
+                try:
+                    torch.save(state, file)
+                except RuntimeError as error:  # torch hides a full disk behind its own error.
+                    raise error.__context__ or error from None
         self.world.barrier()
         self.saved = time.perf_counter()
 

@@ -4,6 +4,7 @@ Lightning's own launcher would run the command line again, which under a Hydra s
 sweep. Here the parent starts workers on one task, passes signals on, and reports how they ended.
 """
 
+import gc
 import itertools
 import json
 import os
@@ -14,6 +15,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
@@ -69,7 +71,18 @@ def leaders(value: T) -> T:
 def call(task: str, arguments: dict[str, Any]) -> None:
     keep_freed_memory()
     with STOP.listening(wait=False):
-        resolve_name(task)(**arguments)
+        imported(task)(**arguments)
+
+
+@cache
+def imported(task: str) -> Any:
+    """Imports make a million objects that stay, which the garbage collector need never visit."""
+    gc.disable()
+    try:
+        return resolve_name(task)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def keep_freed_memory() -> None:

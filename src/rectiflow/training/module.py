@@ -13,7 +13,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from rectiflow.flows import CFM, Batch, VelocityModel
+from rectiflow.flows.threads import one_thread
 from rectiflow.training.batches import Block, Share
+from rectiflow.training.graphs import Replayed
+from rectiflow.training.optimizers import is_fused_adamw, step_fused_adamw
 
 
 def clip_norm(gradients: list[Tensor], limit: float) -> None:
@@ -28,6 +31,9 @@ class FlowMatching(LightningModule):
     One Lightning batch is a block of optimiser steps; `step` counts those within the round.
     `average` is a model of its own, so live and averaged weights are never swapped.
     """
+
+    small = False  # Whether a step is faster on one thread than on several.
+    replay: Replayed | None = None
 
     def __init__(
         self,
@@ -63,13 +69,24 @@ class FlowMatching(LightningModule):
         generators = torch.cuda.default_generators if self.device.type == "cuda" else None
         dropout = generators[self.device.index] if generators else torch.default_generator
         dropout.manual_seed(block.dropout_seed)
-        losses = [loss for shares in block.steps for loss in self.optimise(shares)]
+        with one_thread() if self.small else nullcontext():
+            losses = [loss for shares in block.steps for loss in self.optimise(shares)]
         for averaged, live in zip(self.average.buffers(), self.model.buffers(), strict=True):
             averaged.copy_(live)
         return {"loss": torch.stack(losses).sum() / len(block.steps), "steps": len(block.steps)}
 
     def optimise(self, shares: list[Share]) -> list[Tensor]:
         """One optimiser step. Nothing in it reads a tensor back from the device."""
+        self.optimizer.param_groups[0]["lr"] = self.peak_lr * self.lr_factor(self.step)
+        losses = (self.replay or self.descend)(shares)
+        # The decay warms up, or a short run's average would still hold its random start.
+        decay = min(self.ema, self.step / (self.step + 10))
+        with torch.no_grad():
+            torch._foreach_lerp_(self.averaged_weights, self.weights, 1 - decay)
+        self.step += 1
+        return losses
+
+    def descend(self, shares: list[Share]) -> list[Tensor]:
         losses = []
         for share in shares:
             with self.gradient_sync(share is shares[-1]):
@@ -79,15 +96,12 @@ class FlowMatching(LightningModule):
             losses.append(loss.detach())
         if self.clip:
             clip_norm([w.grad for w in self.weights if w.grad is not None], self.clip)
-        self.optimizer.param_groups[0]["lr"] = self.peak_lr * self.lr_factor(self.step)
-        self.optimizer.step()
+        if is_fused_adamw(self.optimizer):
+            step_fused_adamw(self.optimizer)
+        else:
+            self.optimizer.step()
         for weight in self.weights:
             weight.grad = None
-        # The decay warms up, or a short run's average would still hold its random start.
-        decay = min(self.ema, self.step / (self.step + 10))
-        with torch.no_grad():
-            torch._foreach_lerp_(self.averaged_weights, self.weights, 1 - decay)
-        self.step += 1
         return losses
 
     def gradient_sync(self, wanted: bool) -> AbstractContextManager[Any]:

@@ -1,4 +1,4 @@
-"""Muon, and the learning-rate schedule."""
+"""The learning-rate schedule, a lighter AdamW step, and Muon."""
 
 import math
 from collections import defaultdict
@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 DECAYS: dict[str, Callable[[float], float]] = {
     "linear": lambda done: 1 - done,
@@ -17,6 +18,27 @@ DECAYS: dict[str, Callable[[float], float]] = {
 
 def learning_rate_factor(step: int, steps: int, warmup: int, decay: str) -> float:
     return min(1, (step + 1) / max(warmup, 1)) * DECAYS[decay](step / steps)
+
+
+def is_fused_adamw(optimizer: Optimizer) -> bool:
+    group = optimizer.param_groups[0]
+    return type(optimizer) is torch.optim.AdamW and bool(group["fused"]) and not group["amsgrad"]
+
+
+@torch.no_grad()
+def step_fused_adamw(optimizer: Optimizer) -> None:
+    """Straight to the kernel: on a small network, torch's checks cost four times the update."""
+    (group,) = optimizer.param_groups
+    weights = [weight for weight in group["params"] if weight.grad is not None]
+    states = [optimizer.state[weight] for weight in weights]
+    if not all(states):  # torch's own step creates them.
+        optimizer.step()
+        return
+    means, squares, steps = ([s[k] for s in states] for k in ("exp_avg", "exp_avg_sq", "step"))
+    settings = {key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+    settings["beta1"], settings["beta2"] = group["betas"]
+    torch._foreach_add_(steps, 1)
+    torch._fused_adamw_(weights, [w.grad for w in weights], means, squares, [], steps, **settings)
 
 
 def orthogonalise(x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -53,9 +53,10 @@ def sample(
     if backwards:
         check("Inversion", [Need.VELOCITY], flow.facts)
     given: Inputs | None = None
+    column = run.config.data.get("label")
+    label_column = None if column is None else str(column)
     if input:
-        label_column = run.config.data.get("label") if flow.classes and label is None else None
-        options = reading | {"label": label_column and str(label_column)}
+        options = reading | {"label": label_column if flow.classes and label is None else None}
         given = read_inputs(Path(input), [*flow.shape], start["columns"], options)
     total = len(given) if given else n or (64 if len(flow.shape) == 3 else 2048)
     asked = flow.labels(label, 1)
@@ -88,9 +89,10 @@ def sample(
         not (noise and len(flow.shape) == 3) or out.lower().endswith(".npy"),
         "Noise does not survive being stored as 8-bit pixels: use out=FILE.npy.",
     )
-    label_column = run.config.data.get("label") or "label"
     names = given.files if given else None
-    export = exporter(Path(out), total, [*flow.shape], end["columns"], label_column, names)
+    export = exporter(
+        Path(out), total, [*flow.shape], end["columns"], label_column or "label", names
+    )
     if world.leads:
         export(chunks())
         print(f"Wrote {total:,} samples at NFE {sum(counts) / len(counts):g} to {printable(out)}")

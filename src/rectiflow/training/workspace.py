@@ -32,6 +32,7 @@ class Workspace:
         self.run, self.world, config = run, world, run.config
         self.coupling: Coupling = run.build(config.coupling)
         self.coupling.pool = self.coupling.pool or config.batch_size
+        self.pair_device = torch.device("cpu") if self.coupling.on_host else world.device
         with world.leader_first():
             self.module: FlowData = run.build(config.data)
             self.data = loaded(self.module)
@@ -132,7 +133,7 @@ class Workspace:
             return CoupledPairs(source, data, self.coupling)
         if isinstance(self.coupling, Semidiscrete):
             self.fit_potentials(self.coupling, data)
-        device = self.world.device
+        device = self.pair_device
         source = source.on(device) if isinstance(source, Points) else source
         return CoupledPairs(source, data.on(device), self.coupling, self.module.flip)
 

@@ -1,7 +1,6 @@
 """Sample quality at each number of steps, beside the floor that real data scores."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Generator, Tensor
 from rectiflow.data.points import Points
 from rectiflow.errors import Failed, require, require_count
 from rectiflow.flows import Flow, Sampler
+from rectiflow.flows.threads import side_by_side
 from rectiflow.metrics.classifier import Classifier
 from rectiflow.metrics.reference import CHUNK, summarise
 from rectiflow.metrics.wasserstein import wasserstein
@@ -71,8 +71,7 @@ class Wasserstein(Quality):
         if n not in self.floors:
             clouds += [real_points(evaluation, n, data.train, key) for key in (1, 2)]
         real = real_points(evaluation, n)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            distances = [*pool.map(lambda cloud: wasserstein(cloud, real), clouds)]
+        distances = side_by_side(lambda cloud: wasserstein(cloud, real), clouds)
         floor = self.floors.setdefault(n, sum(distances[-2:]) / 2)
         scores = {f"w2_{k}": Score(distances[i], p) for i, (k, p) in enumerate(protocols.items())}
         return scores | {"w2_floor": Score(floor, evaluation.protocol(n))}

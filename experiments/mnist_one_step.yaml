@@ -1,0 +1,22 @@
+# @package _global_
+# A one-step model of MNIST: one round, distilled. Global batch 64; about 22 minutes on two cores.
+defaults:
+  - override /reflow.sampler: adams
+  - override /data: mnist
+
+batch_size: 64
+steps: 5000
+sampler:
+  steps: 50
+reflow:
+  sampler:
+    steps: 12
+distill:
+  k: 1
+  steps: 13000
+  pairs: 100000
+  robust: true
+evaluation:
+  during: 0
+callbacks:
+  fid: {steps: [1]}

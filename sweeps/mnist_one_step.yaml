@@ -1,0 +1,29 @@
+# @package _global_
+# Every route to one step on MNIST, at about three minutes of one core, pairs and coupling included.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      method: reflow,improved_reflow,distil,robust_distil,reflow_distil,minibatch_ot,semidiscrete_ot,meanflow,reflow_meanflow
+      seed: 0,1,2
+defaults:
+  - override /reflow.sampler: adams
+  - override /data: mnist
+
+budget: 3600 # in plain steps
+# The share of those steps that is left after a method's other costs, measured on one CPU core.
+affordable: {pairs: 0.76, pairs_twice: 0.52, ot: 0.98, semidiscrete: 0.7, meanflow: 0.35}
+coupling:
+  neighbours: 64 # Semidiscrete OT would spend the whole budget on a sharper fit.
+reflow:
+  pairs: 10000
+  sampler:
+    steps: 12
+evaluation:
+  during: 0
+callbacks:
+  loss: null
+  straightness: null
+  fid: {steps: [1]}
+sampler:
+  steps: 4
