@@ -42,9 +42,5 @@ if __name__ == "__main__":
         ["rectiflow.load", load(small), load(large), "with the import of torch"],
     ]
     print(tabulate(rows, ["command", "small, s", "large, s", "inputs"], "github", floatfmt=".2f"))
-    for name, overrides in {"2D": [], "MNIST": ["data=mnist"]}.items():
-        timed = side("evaluation_seconds", [*overrides, f"hydra.run.dir={new_path()}"])
-        share = timed["seconds"] / timed["wall"]
-        print(
-            f"Evaluation and plots: {share:.0%} of the default {name} run's {timed['wall']:.0f} s"
-        )
+    timed = side("evaluation_seconds", [f"hydra.run.dir={new_path()}"])
+    print(f"\nEvaluation and plots take {timed['seconds'] / timed['wall']:.0%} of the default run.")

@@ -5,7 +5,7 @@ defaults:
   - override /data: mnist
 
 batch_size: 64
-steps: 5000
+steps: 4500
 sampler:
   steps: 50
 reflow:
@@ -13,8 +13,8 @@ reflow:
     steps: 12
 distill:
   k: 1
-  steps: 13000
-  pairs: 100000
+  steps: 10000
+  pairs: 200000
   robust: true
 evaluation:
   during: 0

@@ -2,9 +2,11 @@ from functools import partial
 
 import pytest
 import torch
+from helpers import name_of
 from torch.testing import assert_close
 
 from rectiflow import flows
+from rectiflow.flows import kernels
 from rectiflow.networks import MLP, DiT, UNet
 from rectiflow.networks.layers import Attention, Dropout
 from rectiflow.networks.mlp import SELU
@@ -131,13 +133,36 @@ def test_the_light_adamw_step_is_torchs():
     assert_close(ours, theirs, atol=0, rtol=0)
 
 
-def test_an_mlp_gives_the_same_values_and_tangents_without_gradients():
-    network, x, t = MLP([2]), torch.randn(512, 2), torch.rand(512)
+@pytest.mark.parametrize("activation", ["silu", "selu"])
+def test_an_mlps_own_kernels_give_torchs_values_and_derivatives(activation, monkeypatch):
+    network, t = MLP([2], activation=activation), torch.rand(512)
+    x = torch.randn(512, 2, requires_grad=True)
 
-    def both():
-        return network(x, t), torch.func.jvp(lambda x: network(x, t), (x,), (x,))[1]
+    def everything():
+        y, inputs = network(x, t), [x, *network.parameters()]
+        first = torch.autograd.grad(y.square().mean(), inputs, create_graph=True)
+        second = torch.autograd.grad(first[0].sum(), inputs)
+        with torch.no_grad():
+            return y, first, second, torch.func.jvp(lambda x: network(x, t), (x,), (x,))
 
-    assert_close(torch.no_grad()(both)(), both())
+    monkeypatch.setattr(kernels, "on_amd", torch.backends.mkl.is_available)
+    ours = everything()
+    monkeypatch.setattr(kernels, "is_plain", lambda x: False)
+    assert_close(ours, everything(), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("objective", [flows.CFM(), flows.MeanFlow()], ids=name_of)
+@pytest.mark.parametrize("path", [flows.Interpolant(), flows.Bridge(flows.Cosine())], ids=name_of)
+def test_a_prepared_batch_has_the_same_loss(objective, path):
+    network = MLP([2], classes=2, spans=True)
+    model, (x, v) = (
+        flows.VelocityModel(network, path, flows.VelocityPrediction()),
+        torch.randn(2, 9, 2),
+    )
+    t, condition = objective.draw_times(flows.Uniform(), 9)
+    batch = flows.Batch(x, t, v, condition | {"label": torch.arange(9) % 2})
+    prepared = batch._replace(condition=batch.condition | objective.prepare(model.frame, batch))
+    assert_close(objective(model, prepared), objective(model, batch))
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5])

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from rectiflow.flows.products import linear
+from rectiflow.flows.kernels import linear
 
 
 @torch.no_grad()
@@ -27,7 +27,7 @@ def sinkhorn_sweeps(cost: Tensor, epsilon: float, sweeps: int, overshoot: float 
     """Subtract potentials from the cost in place, until exp(−cost/ε) has unit rows and columns.
 
     Absorbing the scalings into the cost is what keeps small ε from underflowing. An overshoot
-    between 1 and 2 gets near the answer in fewer sweeps (Thibault et al., arXiv 1711.01851).
+    between 1 and 2 gets near the answer in fewer sweeps.
     """
     kernel = (cost * (-math.log2(math.e) / epsilon)).clamp_(min=-72).exp2_()  # Faster than exp.
     u = v = torch.ones_like(cost[0])

@@ -18,6 +18,8 @@ from rectiflow.flows.randomness import uniform
 from rectiflow.flows.schedulers import per_sample
 from rectiflow.flows.times import Times
 
+Frame = Callable[[Tensor, Tensor], dict[str, Tensor]]
+
 
 class Batch(NamedTuple):
     x: Tensor
@@ -45,6 +47,10 @@ class CFM:
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """t, and whatever else the model is conditioned on."""
         return times(n, generator), {}
+
+    def prepare(self, frame: Frame, batch: Batch) -> dict[str, Tensor]:
+        """What can be added to the condition beforehand, for many steps at once."""
+        return frame(batch.x, batch.t)
 
     def __call__(self, model: Callable[..., Tensor], batch: Batch) -> Tensor:
         v = model(batch.x, batch.t, **batch.condition)
@@ -91,6 +97,12 @@ class MeanFlow(CFM):
         other = torch.where(uniform(n, generator) < self.distinct, other, t)
         return torch.minimum(t, other), {"span": (t - other).abs()}
 
+    def prepare(self, frame: Frame, batch: Batch) -> dict[str, Tensor]:
+        """The frame and, as d_NAME, its rate of change along the path."""
+        x, t, v, _ = batch
+        values, rates = torch.func.jvp(frame, (x, t), (v, torch.ones_like(t)))[:2]
+        return {**values, **{f"d_{name}": rate for name, rate in rates.items()}}
+
     def __call__(self, model: Callable[..., Tensor], batch: Batch) -> Tensor:
         error = squared_error(*mean_flow_identity(model, batch))
         return (self.penalty(error) * (error.detach() + 1e-3) ** -self.power).mean()
@@ -103,13 +115,16 @@ def squared_error(v: Tensor, target: Tensor) -> Tensor:
 def mean_flow_identity(model: Callable[..., Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
     """Both sides of u = v + h du/dt. The right one carries no gradient."""
     x, t, v, condition = batch
-
-    def average(x: Tensor, t: Tensor, span: Tensor) -> Tensor:
-        return model(x, t, **condition | {"span": span})
-
     span, one = condition["span"], torch.ones_like(t)
+    rates = {"span": -one} | {k[2:]: rate for k, rate in condition.items() if k.startswith("d_")}
+    moving = {name: condition[name] for name in rates}
+    fixed = {k: value for k, value in condition.items() if k.removeprefix("d_") not in rates}
+
+    def average(x: Tensor, t: Tensor, moving: dict[str, Tensor]) -> Tensor:
+        return model(x, t, **fixed, **moving)
+
     with sdpa_kernel(SDPBackend.MATH):  # Fused attention has no forward-mode derivative.
-        u, du_dt = torch.func.jvp(average, (x, t, span), (v, one, -one))[:2]
+        u, du_dt = torch.func.jvp(average, (x, t, moving), (v, one, rates))[:2]
     return u, v + per_sample(span, x) * du_dt.detach()
 
 

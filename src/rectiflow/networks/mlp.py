@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rectiflow.errors import require, require_count, require_number
-from rectiflow.flows.products import linear
+from rectiflow.flows.kernels import linear, selu
 from rectiflow.networks.embedding import zeroed
 
 
@@ -17,11 +17,8 @@ class Linear(nn.Linear):
 
 
 class SELU(nn.Module):
-    """torch's SELU, from operations that a processor vectorises. Its own is much slower."""
-
     def forward(self, x: Tensor) -> Tensor:
-        positive = x.relu()
-        return (1.0507010 * positive).add_((x - positive).exp(), alpha=1.7580993).sub_(1.7580993)
+        return selu(x)
 
 
 ACTIVATIONS = {"silu": nn.SiLU, "selu": SELU, "gelu": nn.GELU, "relu": nn.ReLU}

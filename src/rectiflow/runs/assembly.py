@@ -1,5 +1,6 @@
 """Putting a stage's parts together into a model and a flow."""
 
+import math
 from typing import Any
 
 import torch
@@ -126,7 +127,7 @@ def assemble(run: Run, stage: Stage, card: Card, model: VelocityModel, source: S
         jumps=stage.jumps,
         sampling_path=sampling_path,
         bfloat16=uses_bfloat16(config.trainer.precision, data["shape"], model.mean.device),
-        batch_size=config.evaluation.batch_size or default_batch(data["shape"], model.mean.device),
+        batch_size=config.evaluation.batch_size or default_batch(data["shape"], model),
     )
     require(
         not (sampling_path and flow.averages), "A MeanFlow model keeps its scheduler: leave it out."
@@ -136,9 +137,10 @@ def assemble(run: Run, stage: Stage, card: Card, model: VelocityModel, source: S
     return flow
 
 
-def default_batch(shape: list[int], device: torch.device) -> int:
-    """A processor is fastest on images when a batch's activations fit in its cache."""
-    return 32 if len(shape) == 3 and device.type == "cpu" else 2**31
+def default_batch(shape: list[int], model: VelocityModel) -> int:
+    """A processor is fastest on a large image network when the activations fit in its cache."""
+    work = sum(weight.numel() for weight in model.parameters()) * math.prod(shape)
+    return 32 if len(shape) == 3 and work > 4e9 and model.mean.is_cpu else 2**31
 
 
 def stored_source(run: Run, card: Card) -> Source:

@@ -8,7 +8,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig
 
-from rectiflow.errors import Refused
+from rectiflow.errors import Refused, require
 
 
 def leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -33,6 +33,7 @@ def build(
     node: DictConfig, *arguments: Any, offer: dict[str, Any] | None = None, **given: Any
 ) -> Any:
     """Construct a part. It gets all of `given`, and what its signature names of the `offer`."""
+    require("_target_" in node, f"The settings {node} belong to no part: add its _target_.")
     try:
         make = instantiate(node, _partial_=True, _convert_="all")
         named = signature(make.func).parameters

@@ -74,12 +74,11 @@ class Batches:
         x, target = self.model.path(x0, x1, t, generator)
         x, t, target = (send(values, self.world.device) for values in (x, t, target))
         condition = {key: send(values, self.world.device) for key, values in condition.items()}
-        if not self.objective.averages:  # MeanFlow differentiates the frame too.
-            condition |= self.model.frame(x, t)
         batch = Batch(x, t, target, condition)
         if self.posterior_targets:
             target = posterior_target(self.model.path, batch, x1, label, self.batch_size)
-        return batch._replace(target=target)
+            batch = batch._replace(target=target)
+        return batch._replace(condition=condition | self.objective.prepare(self.model.frame, batch))
 
     def own_shares(self, block: Batch, steps: int) -> list[list[Share]]:
         size, parts = self.batch_size, self.world.size * self.accumulate

@@ -29,8 +29,6 @@ from rectiflow.training.world import World
 
 # Above this, a point's own x1 takes all the posterior weight at nearly every time.
 MAX_POSTERIOR_DIMENSION = 16
-# Parameters × points per batch, above which a second thread saves more than it costs.
-WORTH_THREADS = 3e7
 # Parameters × values per batch × steps, above which compiling repays the wait for it.
 WORTH_COMPILING = {"cpu": 3e15, "cuda": 1e15}
 
@@ -49,8 +47,6 @@ def new_module(workspace: Workspace, stage: Stage, model: VelocityModel) -> Flow
         config.trainer.clip,
         bfloat16,
     )
-    work = sum(weight.numel() for weight in module.weights) * config.batch_size
-    module.small = len(workspace.data.shape) != 3 and work < WORTH_THREADS
     if should_compile(workspace, stage, module):
         module.loss = torch.compile(module.loss, dynamic=False)
     if config.trainer.get("cuda_graph"):

@@ -77,12 +77,13 @@ def call(task: str, arguments: dict[str, Any]) -> None:
 @cache
 def imported(task: str) -> Any:
     """Imports make a million objects that stay, which the garbage collector need never visit."""
-    gc.disable()
+    usual = gc.get_threshold()
+    gc.set_threshold(20_000, 10, 1000)
     try:
         return resolve_name(task)
     finally:
         gc.freeze()
-        gc.enable()
+        gc.set_threshold(*usual)
 
 
 def keep_freed_memory() -> None:

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from rectiflow.flows import CFM, Batch, VelocityModel
-from rectiflow.flows.threads import one_thread
 from rectiflow.training.batches import Block, Share
 from rectiflow.training.graphs import Replayed
 from rectiflow.training.optimizers import is_fused_adamw, step_fused_adamw
@@ -32,7 +31,6 @@ class FlowMatching(LightningModule):
     `average` is a model of its own, so live and averaged weights are never swapped.
     """
 
-    small = False  # Whether a step is faster on one thread than on several.
     replay: Replayed | None = None
 
     def __init__(
@@ -69,8 +67,7 @@ class FlowMatching(LightningModule):
         generators = torch.cuda.default_generators if self.device.type == "cuda" else None
         dropout = generators[self.device.index] if generators else torch.default_generator
         dropout.manual_seed(block.dropout_seed)
-        with one_thread() if self.small else nullcontext():
-            losses = [loss for shares in block.steps for loss in self.optimise(shares)]
+        losses = [loss for shares in block.steps for loss in self.optimise(shares)]
         for averaged, live in zip(self.average.buffers(), self.model.buffers(), strict=True):
             averaged.copy_(live)
         return {"loss": torch.stack(losses).sum() / len(block.steps), "steps": len(block.steps)}
