@@ -1,20 +1,20 @@
 # @package _global_
-# A one-step model of MNIST: one round, distilled. Global batch 64; about 22 minutes on two cores.
+# A one-step model of MNIST: one round, distilled. Global batch 64; under 30 minutes on two cores.
 defaults:
   - override /reflow.sampler: adams
   - override /data: mnist
 
 batch_size: 64
-steps: 4500
+steps: 2800
 sampler:
   steps: 50
 reflow:
   sampler:
-    steps: 12
+    steps: 9
 distill:
   k: 1
-  steps: 10000
-  pairs: 200000
+  steps: 5200
+  pairs: 90000
   robust: true
 evaluation:
   during: 0

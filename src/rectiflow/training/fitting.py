@@ -29,8 +29,9 @@ from rectiflow.training.world import World
 
 # Above this, a point's own x1 takes all the posterior weight at nearly every time.
 MAX_POSTERIOR_DIMENSION = 16
-# Parameters × values per batch × steps, above which compiling repays the wait for it.
-WORTH_COMPILING = {"cpu": 3e15, "cuda": 1e15}
+# Where compiling repays the wait for it. On a CPU it saves passes over memory, so the measure is
+# parameters × values per batch × steps. On a GPU it saves launches, so the measure is steps.
+WORTH_COMPILING = {"cpu": 3e15, "cuda": 20_000}
 
 
 def new_module(workspace: Workspace, stage: Stage, model: VelocityModel) -> FlowMatching:
@@ -67,7 +68,8 @@ def should_compile(workspace: Workspace, stage: Stage, module: FlowMatching) -> 
         require(compiler or not config.trainer.compile, "trainer.compile=true needs g++ or $CXX.")
         return bool(config.trainer.compile)
     parameters = sum(weight.numel() for weight in module.weights)
-    work = parameters * config.batch_size * math.prod(workspace.data.shape) * stage.steps
+    values = config.batch_size * math.prod(workspace.data.shape)
+    work = stage.steps * (parameters * values if device.type == "cpu" else 1)
     return bool(compiler and not module.objective.averages and work > WORTH_COMPILING[device.type])
 
 
