@@ -145,7 +145,7 @@ def test_an_mlps_own_kernels_give_torchs_values_and_derivatives(activation, monk
         with torch.no_grad():
             return y, first, second, torch.func.jvp(lambda x: network(x, t), (x,), (x,))
 
-    monkeypatch.setattr(kernels, "on_amd", torch.backends.mkl.is_available)
+    monkeypatch.setattr(kernels, "onednn_is_faster", torch.backends.mkl.is_available)
     ours = everything()
     monkeypatch.setattr(kernels, "is_plain", lambda x: False)
     assert_close(ours, everything(), atol=1e-5, rtol=1e-4)

@@ -23,16 +23,18 @@ def is_plain(x: Tensor) -> bool:
 
 
 @cache
-def on_amd() -> bool:
+def onednn_is_faster() -> bool:
+    """On AMD processors with AVX-512, which torch's default, MKL, leaves unused there."""
     description = Path("/proc/cpuinfo")
     amd = description.exists() and "AuthenticAMD" in description.read_text()
-    return amd and bool(torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return amd and wide and bool(torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x Wᵀ + b. On AMD processors, oneDNN is twice as fast in float32 as torch's default, MKL."""
+    """x Wᵀ + b."""
     large = min(weight.shape) >= 32 and x.ndim == 2 and len(x) * weight.numel() >= WORTH_ONEDNN
-    if large and x.dtype == weight.dtype == torch.float32 and is_plain(x) and on_amd():
+    if large and x.dtype == weight.dtype == torch.float32 and is_plain(x) and onednn_is_faster():
         product: Tensor = OneDNNLinear.apply(x, weight, bias)
         return product
     return F.linear(x, weight, bias)
