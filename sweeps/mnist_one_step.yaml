@@ -10,15 +10,16 @@ defaults:
   - override /reflow.sampler: adams
   - override /data: mnist
 
-budget: 3600 # in plain steps
+budget: 1200 # in plain steps
 # The share of those steps that is left after a method's other costs, measured on one CPU core.
 affordable: {pairs: 0.76, pairs_twice: 0.52, ot: 0.98, semidiscrete: 0.7, meanflow: 0.35}
 coupling:
   neighbours: 64 # Semidiscrete OT would spend the whole budget on a sharper fit.
 reflow:
-  pairs: 10000
+  pairs: 5000
   sampler:
-    steps: 12
+    steps: 9
+    warp: 0.8
 evaluation:
   during: 0
 callbacks:
