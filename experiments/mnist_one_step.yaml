@@ -5,17 +5,16 @@ defaults:
   - override /data: mnist
 
 batch_size: 64
-steps: 2000
+steps: 2800
 sampler:
   steps: 50
 reflow:
   sampler:
-    steps: 9
-    warp: 0.8 # With so few steps, the early ones, which choose the digit, must be the finer.
+    steps: 12
 distill:
   k: 1
-  steps: 5400
-  pairs: 110000
+  steps: 5100
+  pairs: 78000
   robust: true
 evaluation:
   during: 0

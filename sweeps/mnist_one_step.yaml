@@ -10,9 +10,9 @@ defaults:
   - override /reflow.sampler: adams
   - override /data: mnist
 
-budget: 1200 # in plain steps
+budget: 1500 # in plain steps
 # The share of those steps that is left after a method's other costs, measured on one CPU core.
-affordable: {pairs: 0.76, pairs_twice: 0.52, ot: 0.98, semidiscrete: 0.7, meanflow: 0.35}
+affordable: {pairs: 0.76, pairs_twice: 0.51, ot: 0.98, semidiscrete: 0.66, meanflow: 0.52}
 coupling:
   neighbours: 64 # Semidiscrete OT would spend the whole budget on a sharper fit.
 reflow:

@@ -11,7 +11,7 @@ defaults:
 
 budget: 14000 # in plain steps
 # The share of those steps that is left after a method's other costs, measured on one CPU core.
-affordable: {pairs: 0.92, pairs_twice: 0.86, ot: 0.36, semidiscrete: 0.13, meanflow: 0.15}
+affordable: {pairs: 0.92, pairs_twice: 0.84, ot: 0.31, semidiscrete: 0.11, meanflow: 0.22}
 network:
   width: 64
 reflow:
