@@ -223,7 +223,7 @@ def test_a_finite_source_repeats_no_point_until_all_are_used(cli):
 
 def test_a_label_column_named_by_a_number_is_written_under_that_name(cli):
     pd.DataFrame({"a": np.arange(40.0), "0": ["x", "y"] * 20}).to_csv("t.csv", index=False)
-    table = ["data=table", "data.path=t.csv", "data.label=0"]
+    table = ["data=table", "data.path=t.csv", "data.header=true", "data.label=0"]
     cli("train", *TINY, *table, "steps=2", "hydra.run.dir=run")
     cli("sample", "run", "n=2", "label=y")
     assert rows("run/samples.csv")[0]["0"] == "y"

@@ -220,13 +220,12 @@ def test_robust_distillation_picks_one_answer_where_the_squared_error_blends_two
 
 
 def test_the_robust_loss_changes_the_distilled_stage_alone(cli, baseline):
+    distilled = [*TINY, "distill.k=1"]
     for robust in ("true", "false"):
-        cli(
-            "train", *TINY, "distill.k=1", f"distill.robust={robust}", f"hydra.run.dir={robust}_run"
-        )
+        cli("train", *distilled, f"distill.robust={robust}", f"hydra.run.dir={robust}_run")
     assert torch.equal(weights("true_run"), weights(baseline))
     assert not torch.equal(weights("true_run", "distilled"), weights("false_run", "distilled"))
-    assert metrics("true_run")["w2_1"] < 0.3 * metrics("true_run", 0)["w2_1"]
+    assert metrics("true_run")["w2_1"] == pytest.approx(metrics(baseline, 0)["w2_many"], rel=0.1)
 
 
 def test_a_distilled_model_has_its_own_row_and_one_sampler(cli):

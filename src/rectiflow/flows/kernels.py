@@ -28,7 +28,7 @@ def onednn_is_faster() -> bool:
     description = Path("/proc/cpuinfo")
     amd = description.exists() and "AuthenticAMD" in description.read_text()
     wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return amd and wide and bool(torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
+    return amd and wide and torch._C._has_mkldnn
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
