@@ -1,5 +1,5 @@
 # @package _global_
-# A one-step model of 2D data: one round, distilled. Global batch 256; about 20 seconds on one core.
+# A one-step model of 2D data: one round, distilled. Global batch 256; under a minute on one core.
 steps: 8000
 distill:
   k: 1
