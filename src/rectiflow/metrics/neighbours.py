@@ -9,7 +9,11 @@ ROWS = 512
 
 
 def by_rows(x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
-    return torch.cat([function(rows) for rows in x.split(ROWS)])
+    # Small results kept between the blocks would stop the allocator from reusing their space.
+    out = x.new_empty(len(x), dtype=torch.float64)
+    for rows, part in zip(x.split(ROWS), out.split(ROWS), strict=True):
+        part.copy_(function(rows))
+    return out
 
 
 def kernel_distance(x: Tensor, y: Tensor) -> float:
@@ -34,7 +38,7 @@ def covered(x: Tensor, support: Tensor, k: int = 3) -> float:
     """
     k = min(k + 1, len(support))
     radius = by_rows(support, lambda r: torch.cdist(r, support).topk(k, largest=False)[0][:, -1])
-    return float(by_rows(x, lambda r: (torch.cdist(r, support) <= radius).any(1)).float().mean())
+    return float(by_rows(x, lambda r: (torch.cdist(r, support) <= radius.to(r)).any(1)).mean())
 
 
 def nearest(x: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
