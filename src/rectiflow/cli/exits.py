@@ -1,5 +1,6 @@
-"""Turning an expected error into a message and an exit status."""
+"""How a process ends: with a message for an expected error, and an exit status."""
 
+import atexit
 import os
 import sys
 from collections.abc import Iterator
@@ -20,3 +21,22 @@ def plain_exit() -> Iterator[None]:
             raise
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, Refused) else 1)
+
+
+@contextmanager
+def group_exit() -> Iterator[None]:
+    """One of several processes skips Python's shutdown, during which gloo's threads can abort."""
+
+    def leave(status: int) -> None:
+        distributed = sys.modules.get("torch.distributed")
+        if distributed and distributed.is_initialized():
+            atexit._run_exitfuncs()
+            sys.stdout.flush()
+            os._exit(status)
+
+    try:
+        yield
+    except SystemExit as request:
+        leave(request.code if isinstance(request.code, int) else 1)
+        raise
+    leave(0)

@@ -3,12 +3,13 @@
 import sys
 from importlib import import_module
 
-from rectiflow.cli.exits import plain_exit
+from rectiflow.cli.exits import group_exit, plain_exit
 from rectiflow.cli.help import COMMANDS, command_help, overview
 from rectiflow.errors import Refused
 from rectiflow.runs.catalogue import suggestion
 
 
+@group_exit()
 @plain_exit()
 def main() -> None:
     command, *arguments = sys.argv[1:] or ["--help"]
