@@ -66,7 +66,7 @@ class QuickSELU(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         y = x.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1)
-        ctx.save_for_backward(y.mul_(ALPHA * SCALE).add_(x.relu(), alpha=SCALE))
+        ctx.save_for_backward(y.mul_(ALPHA * SCALE).add_(x.clamp(min=0), alpha=SCALE))
         return y
 
     @staticmethod

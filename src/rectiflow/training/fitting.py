@@ -18,12 +18,14 @@ from rectiflow.data.pairs import PairSource
 from rectiflow.errors import require
 from rectiflow.flows import Grid, Times, VelocityModel
 from rectiflow.flows.needs import SCORE, check
+from rectiflow.networks import MLP
 from rectiflow.runs.assembly import stage_facts, stage_objective, uses_bfloat16
 from rectiflow.runs.stages import Stage
 from rectiflow.training.batches import Batches, block_steps
-from rectiflow.training.graphs import Replayed
+from rectiflow.training.graphs import CUDAGraph, Replayed
 from rectiflow.training.module import FlowMatching
 from rectiflow.training.optimizers import is_fused_adamw, learning_rate_factor
+from rectiflow.training.tape import Tape
 from rectiflow.training.workspace import Workspace
 from rectiflow.training.world import World
 
@@ -32,6 +34,9 @@ MAX_POSTERIOR_DIMENSION = 16
 # Where compiling repays the wait for it. On a CPU it saves passes over memory, so the measure is
 # parameters × values per batch × steps. On a GPU it saves launches, so the measure is steps.
 WORTH_COMPILING = {"cpu": 3e15, "cuda": 20_000}
+# An MLP's parameters × batch size, on a CPU: where threads begin to repay their waits for each
+# other, and where arithmetic outweighs the overhead that a tape saves.
+WORTH_THREADS, PAST_TAPING = 1e7, 4e7
 
 
 def new_module(workspace: Workspace, stage: Stage, model: VelocityModel) -> FlowMatching:
@@ -50,6 +55,11 @@ def new_module(workspace: Workspace, stage: Stage, model: VelocityModel) -> Flow
     )
     if should_compile(workspace, stage, module):
         module.loss = torch.compile(module.loss, dynamic=False)
+    elif device.type == "cpu" and type(model.network) is MLP and not bfloat16:
+        work = sum(weight.numel() for weight in module.weights) * config.batch_size
+        module.single_threaded = work < WORTH_THREADS
+        if work < PAST_TAPING and can_tape(workspace, module):
+            module.replay = Replayed(module.descend, module.optimizer, Tape())
     if config.trainer.get("cuda_graph"):
         require(
             device.type == "cuda"
@@ -57,7 +67,7 @@ def new_module(workspace: Workspace, stage: Stage, model: VelocityModel) -> Flow
             and is_fused_adamw(module.optimizer),
             "trainer.cuda_graph=true needs one GPU and optimizer=adamw.",
         )
-        module.replay = Replayed(module.descend, module.optimizer)
+        module.replay = Replayed(module.descend, module.optimizer, CUDAGraph())
     return module.to(device)
 
 
@@ -71,6 +81,13 @@ def should_compile(workspace: Workspace, stage: Stage, module: FlowMatching) -> 
     values = config.batch_size * math.prod(workspace.data.shape)
     work = stage.steps * (parameters * values if device.type == "cpu" else 1)
     return bool(compiler and not module.objective.averages and work > WORTH_COMPILING[device.type])
+
+
+def can_tape(workspace: Workspace, module: FlowMatching) -> bool:
+    """A replay calls no Python, so neither DDP nor code of the user's may take part in the step."""
+    callbacks = [node["_target_"] for node in workspace.run.config.callbacks.values() if node]
+    ours = all(name.startswith("rectiflow.") for name in [*callbacks, module.objective.__module__])
+    return ours and workspace.world.size == 1 and is_fused_adamw(module.optimizer)
 
 
 def new_batches(

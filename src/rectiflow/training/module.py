@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from rectiflow.flows import CFM, Batch, VelocityModel
+from rectiflow.flows.threads import one_thread
 from rectiflow.training.batches import Block, Share
 from rectiflow.training.graphs import Replayed
 from rectiflow.training.optimizers import is_fused_adamw, step_fused_adamw
@@ -32,6 +33,7 @@ class FlowMatching(LightningModule):
     """
 
     replay: Replayed | None = None
+    single_threaded = False
 
     def __init__(
         self,
@@ -67,7 +69,8 @@ class FlowMatching(LightningModule):
         generators = torch.cuda.default_generators if self.device.type == "cuda" else None
         dropout = generators[self.device.index] if generators else torch.default_generator
         dropout.manual_seed(block.dropout_seed)
-        losses = [loss for shares in block.steps for loss in self.optimise(shares)]
+        with one_thread() if self.single_threaded else nullcontext():
+            losses = [loss for shares in block.steps for loss in self.optimise(shares)]
         for averaged, live in zip(self.average.buffers(), self.model.buffers(), strict=True):
             averaged.copy_(live)
         return {"loss": torch.stack(losses).sum() / len(block.steps), "steps": len(block.steps)}
