@@ -153,7 +153,7 @@ def our_samples(run, steps, batch):
 
 
 def matrix_products():
-    """The best bfloat16 rate of this machine, and the operations in one image's U-Net pass."""
+    """This machine's best rate at our precision, and the operations in one image's U-Net pass."""
     from torch.utils.flop_counter import FlopCounterMode
 
     from rectiflow.networks import UNet
@@ -162,7 +162,7 @@ def matrix_products():
         network = UNet((3, 32, 32), channels=[128, 256, 256, 256], blocks=2, attention=[1], patch=1)
         network(torch.empty(1, 3, 32, 32), torch.empty(1))
     n, rates = 8192 if DEVICE.type == "cuda" else 2048, []
-    x = torch.randn(n, n, device=DEVICE).bfloat16()
+    x = torch.randn(n, n, device=DEVICE).to(torch.bfloat16 if hardware()["bf16"] else torch.float32)
     for _ in range(20):
         began = now()
         x @ x
@@ -302,7 +302,9 @@ def evaluation_seconds(overrides):
 
 
 def hardware():
-    return {"gpu": DEVICE.type == "cuda"}
+    from rectiflow.runs.assembly import uses_bfloat16
+
+    return {"gpu": DEVICE.type == "cuda", "bf16": uses_bfloat16("auto", [3, 32, 32], DEVICE)}
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ TUTORIAL = [
 ]
 MIXTURES = [(8, 5.0, 0.5), (8, 5.0, 1.0), (5, 3.0, 0.3)]
 # Asked of another process, since a child's peak memory starts from its parent's.
-GPU = side("hardware")["gpu"]
+GPU, BF16 = map(side("hardware").get, ("gpu", "bf16"))
 
 
 def step(peer, steps, batch, ot=False):
@@ -125,6 +125,8 @@ def ddp():
     ]
 
 
+# Without bfloat16 instructions, torchcfm as shipped already has our precision.
+UNET_TARGETS = {"": 3 if GPU else 2.5, "-bf16": 1.25} if BF16 else {"": 1.25}
 # name: (the pair of measurements, and for each clock that is read, the target ratio)
 ROWS = {
     "step/lightning": (partial(step, "lightning_points", 3000, 256), {"seconds": 3}),
@@ -132,10 +134,11 @@ ROWS = {
     "step/ot-256": (partial(step, "torchcfm_points", 600, 256, True), {"seconds": 2.5}),
     "step/ot-1024": (partial(step, "torchcfm_points", 50, 1024, True), {"seconds": 2.5}),
     "ot/3072": (lambda: (side("exact_ot", False), side("exact_ot", True)), {"seconds": 2.5}),
-    "unet/train": (partial(unet, "train", False), {"seconds": 3 if GPU else 2.5}),
-    "unet/sample": (partial(unet, "sample", False), {"seconds": 3 if GPU else 2.5}),
-    "unet/train-bf16": (partial(unet, "train", True), {"seconds": 1.25}),
-    "unet/sample-bf16": (partial(unet, "sample", True), {"seconds": 1.25}),
+    **{
+        f"unet/{task}{suffix}": (partial(unet, task, bool(suffix)), {"seconds": target})
+        for suffix, target in UNET_TARGETS.items()
+        for task in ("train", "sample")
+    },
     "pairs": (pairs, {"seconds": 3}),
     "fid": (repeated_fid, {"wall": 2}),
     "sweep": (sweep, {"wall": 2.5}),

@@ -10,6 +10,7 @@ from rectiflow.flows import kernels
 from rectiflow.networks import MLP, DiT, UNet
 from rectiflow.networks.layers import Attention, Dropout
 from rectiflow.networks.mlp import SELU
+from rectiflow.networks.winograd import Convolution
 from rectiflow.training.module import clip_norm
 from rectiflow.training.optimizers import Muon, orthogonalise, step_fused_adamw
 
@@ -180,3 +181,19 @@ def test_attention_in_bfloat16_is_the_fused_one():
     with torch.autocast("cpu", torch.bfloat16):
         rounded = attention(x)
     assert (rounded - attention(x)).norm() < 0.02 * rounded.norm()
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 32, 32), (70, 5, 12, 20), (1, 5, 100, 96)])
+def test_winograds_convolution_is_torchs_to_the_second_derivative(shape):
+    layer, x = Convolution(5, 7), torch.randn(shape, requires_grad=True)
+    inputs, probe = [x, layer.weight, layer.bias], torch.randn(shape[0], 7, *shape[2:])
+
+    def outcome(winograd):
+        layer.suits = winograd
+        y = layer(x)
+        assert ("Winograd" in y.grad_fn.name()) == winograd
+        first = torch.autograd.grad(y.sin(), inputs, probe, create_graph=True)
+        return [y, *first, *torch.autograd.grad(sum(g.square().sum() for g in first), inputs)]
+
+    for ours, torchs in zip(outcome(True), outcome(False), strict=True):
+        assert (ours - torchs).norm() < 2e-5 * torchs.norm()

@@ -7,6 +7,10 @@ from torch import Tensor
 
 from rectiflow.flows.kernels import linear
 
+# Up to each size of problem: the falling ε, in spreads of the cost, and the sweeps at each.
+WARM_STARTS = {128: ([], 0), 320: ([0.05], 6), 640: ([0.05, 0.008], 6)}
+LARGE_WARM_START = ([0.1, 0.02, 0.004], 10)
+
 
 @torch.no_grad()
 def scaled_cost(x0: Tensor, x1: Tensor) -> Tensor:
@@ -46,10 +50,11 @@ def optimal_assignment(x0: Tensor, x1: Tensor) -> Tensor:
 
     cost = scaled_cost(x0, x1).cpu()
     # Good potentials spare the solver most of its search.
-    if len(cost) > 128 and (spread := float(cost[:32].std())) > 0:
+    levels, sweeps = next((v for n, v in WARM_STARTS.items() if len(cost) <= n), LARGE_WARM_START)
+    if levels and (spread := float(cost[:32].std())) > 0:
         cost -= cost.amin(0)
-        for level in (0.1, 0.02, 0.004):
-            sinkhorn_sweeps(cost, level * spread, 10, overshoot=1.7)
+        for level in levels:
+            sinkhorn_sweeps(cost, level * spread, sweeps, overshoot=1.7)
     return torch.from_numpy(linear_sum_assignment(cost.numpy())[1]).to(x0.device)
 
 

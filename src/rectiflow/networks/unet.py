@@ -9,10 +9,7 @@ from torch import Tensor, nn
 from rectiflow.errors import require, require_count
 from rectiflow.networks.embedding import Embedding, zeroed
 from rectiflow.networks.layers import Attention, Dropout, Patches
-
-
-def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+from rectiflow.networks.winograd import Convolution
 
 
 class Norm(nn.LayerNorm):
@@ -29,10 +26,10 @@ class Block(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, width: int, dropout: float, attend: bool) -> None:
         super().__init__()
-        self.first = nn.Sequential(Norm(inputs), nn.SiLU(), convolution(inputs, outputs))
+        self.first = nn.Sequential(Norm(inputs), nn.SiLU(), Convolution(inputs, outputs))
         self.condition = nn.Linear(width, outputs)
         self.second = nn.Sequential(
-            Norm(outputs), nn.SiLU(), Dropout(dropout), zeroed(convolution(outputs, outputs))
+            Norm(outputs), nn.SiLU(), Dropout(dropout), zeroed(Convolution(outputs, outputs))
         )
         self.skip = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
         self.norm = Norm(outputs) if attend else nn.Identity()
@@ -71,13 +68,13 @@ class UNet(nn.Module):
         self.patches = Patches(shape, patch)
         width, folded = 4 * channels[0], self.patches.shape[0]
         self.embedding = Embedding(channels[0], width, classes, spans)
-        self.first = convolution(folded, channels[0])
+        self.first = Convolution(folded, channels[0])
 
         skips = [channels[0]]
         self.down = nn.ModuleList()
         for level, c in enumerate(channels):
             if level:
-                self.down.append(convolution(skips[-1], skips[-1], stride=2))
+                self.down.append(Convolution(skips[-1], skips[-1], stride=2))
                 skips.append(skips[-1])
             for _ in range(blocks):
                 self.down.append(Block(skips[-1], c, width, dropout, level in attention))
@@ -91,8 +88,8 @@ class UNet(nn.Module):
                 self.up.append(Block(now + skips.pop(), c, width, dropout, level in attention))
                 now = c
             if level:
-                self.up.append(convolution(c, c))
-        self.last = nn.Sequential(Norm(now), nn.SiLU(), zeroed(convolution(now, folded)))
+                self.up.append(Convolution(c, c))
+        self.last = nn.Sequential(Norm(now), nn.SiLU(), zeroed(Convolution(now, folded)))
         self.gains = zeroed(nn.Linear(width, 2))
         self.to(memory_format=torch.channels_last)
 
