@@ -8,8 +8,13 @@ from torch import Tensor
 from rectiflow.flows.kernels import linear
 
 # Up to each size of problem: the falling ε, in spreads of the cost, and the sweeps at each.
-WARM_STARTS = {128: ([], 0), 320: ([0.05], 6), 640: ([0.05, 0.008], 6)}
-LARGE_WARM_START = ([0.1, 0.02, 0.004], 10)
+WARM_STARTS: dict[float, tuple[list[float], int]] = {
+    128: ([], 0),
+    320: ([0.05], 6),
+    640: ([0.05, 0.008], 6),
+    1500: ([0.1, 0.02, 0.004], 10),
+    math.inf: ([0.1, 0.02, 0.004, 0.001], 8),
+}
 
 
 @torch.no_grad()
@@ -50,7 +55,7 @@ def optimal_assignment(x0: Tensor, x1: Tensor) -> Tensor:
 
     cost = scaled_cost(x0, x1).cpu()
     # Good potentials spare the solver most of its search.
-    levels, sweeps = next((v for n, v in WARM_STARTS.items() if len(cost) <= n), LARGE_WARM_START)
+    levels, sweeps = next(start for size, start in WARM_STARTS.items() if len(cost) <= size)
     if levels and (spread := float(cost[:32].std())) > 0:
         cost -= cost.amin(0)
         for level in levels:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-ROWS = 512
+ROWS = 256
 
 
 def by_rows(x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -20,7 +20,7 @@ def kernel_distance(x: Tensor, y: Tensor) -> float:
     """KID: the unbiased MMD² under k(a, b) = (a·b/d + 1)³. Bińkowski et al., arXiv 1801.01401."""
 
     def kernel(products: Tensor) -> Tensor:
-        return (products.double() / x.shape[1] + 1) ** 3
+        return products.double().div_(x.shape[1]).add_(1).pow_(3)
 
     def total(a: Tensor, b: Tensor) -> Tensor:
         return by_rows(a, lambda rows: kernel(rows @ b.T).sum(1)).sum()

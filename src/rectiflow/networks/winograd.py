@@ -78,7 +78,7 @@ def kernel_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     for part in parts(x):
         outputs, inputs = transform(A, tiles(gradient[part], 4)), transform(B, tiles(x[part], 6))
         total.baddbmm_(outputs.permute(1, 2, 0), inputs.transpose(0, 1))
-    return transform(G.T, total.transpose(0, 1)).unflatten(1, (3, 3)).movedim(-1, 1)
+    return transform(G.T, total.transpose(0, 1)).view(-1, 3, 3, x.shape[1]).movedim(-1, 1)
 
 
 def parts(x: Tensor) -> list[slice]:

@@ -39,6 +39,7 @@ class Tape(TorchDispatchMode):
     def __torch_dispatch__(
         self, kernel: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        assert kernel is not torch.ops.aten._local_scalar_dense.default, "A tape cannot branch."
         call = partial(kernel._op, *args, **kwargs or {})
         result = call()
         if kernel._schema.is_mutable:
