@@ -239,6 +239,8 @@ def flow_matching_pairs(run, n):
     for layer in flow.model.modules():
         if isinstance(layer, torch.nn.Linear):
             layer.__class__ = torch.nn.Linear
+        if type(layer).__name__ == "SiLU":
+            layer.forward = torch.nn.functional.silu
     solver, began = ODESolver(lambda x, t: flow.model(x, t.expand(len(x)))), now()
     parts = [solver.sample(x, None, "dopri5", 1e-5, 1e-5) for x in x0.split(2048)]
     return {"seconds": now() - began, "error": miss(parts[0])}
@@ -247,7 +249,9 @@ def flow_matching_pairs(run, n):
 def our_pairs(run, n, error):
     """Reflow's solver for points, with the fewest steps that are as accurate."""
     from rectiflow.flows import Adams
+    from rectiflow.training.launch import keep_freed_memory
 
+    keep_freed_memory()  # As in `rectiflow train`, which makes the pairs.
     flow, x0, miss = pair_problem(run, n)
     steps = next(k for k in count(1) if miss(flow.transport(x0[:2048], sampler=Adams(k))) <= error)
     began = now()

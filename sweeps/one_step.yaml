@@ -9,9 +9,9 @@ hydra:
 defaults:
   - override /data: moons
 
-budget: 14000 # in plain steps
+budget: 20000 # in plain steps
 # The share of those steps that is left after a method's other costs, measured on one CPU core.
-affordable: {pairs: 0.92, pairs_twice: 0.84, ot: 0.31, semidiscrete: 0.11, meanflow: 0.22}
+affordable: {pairs: 0.92, pairs_twice: 0.87, ot: 0.23, semidiscrete: 0.076, meanflow: 0.445}
 network:
   width: 64
 reflow:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rectiflow.errors import require, require_count, require_number
@@ -21,7 +22,12 @@ class SELU(nn.Module):
         return selu(x)
 
 
-ACTIVATIONS = {"silu": nn.SiLU, "selu": SELU, "gelu": nn.GELU, "relu": nn.ReLU}
+class SiLU(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.silu(x, inplace=not torch.is_grad_enabled())  # Sampling then stays in the cache.
+
+
+ACTIVATIONS = {"silu": SiLU, "selu": SELU, "gelu": nn.GELU, "relu": nn.ReLU}
 
 
 class MLP(nn.Module):
