@@ -4,6 +4,7 @@ Each phase ends by renaming its result into place, and is skipped if that result
 run and a resumed one are the same code.
 """
 
+import gc
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -131,6 +132,7 @@ class Rounds:
             if stage.number > 1:
                 self.make_pairs(stage)
             self.fit(stage)
+            gc.collect()  # The Trainer and the module refer to each other, and hold the optimiser.
         self.journal.rewind(stage.number, last_step)
         entry, pictures = evaluate_stage(self.workspace, stage, self.probes, run.path)
         values = {f"round/{name}": value for name, value in entry["metrics"].items()}
