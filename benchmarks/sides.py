@@ -232,15 +232,9 @@ def pair_problem(run, n):
 
 
 def flow_matching_pairs(run, n):
-    """The same weights in torch's own layers, as a user of flow_matching would have them."""
     from flow_matching.solver import ODESolver
 
     flow, x0, miss = pair_problem(run, n)
-    for layer in flow.model.modules():
-        if isinstance(layer, torch.nn.Linear):
-            layer.__class__ = torch.nn.Linear
-        if type(layer).__name__ == "SiLU":
-            layer.forward = torch.nn.functional.silu
     solver, began = ODESolver(lambda x, t: flow.model(x, t.expand(len(x)))), now()
     parts = [solver.sample(x, None, "dopri5", 1e-5, 1e-5) for x in x0.split(2048)]
     return {"seconds": now() - began, "error": miss(parts[0])}
@@ -249,7 +243,7 @@ def flow_matching_pairs(run, n):
 def our_pairs(run, n, error):
     """Reflow's solver for points, with the fewest steps that are as accurate."""
     from rectiflow.flows import Adams
-    from rectiflow.training.launch import keep_freed_memory
+    from rectiflow.launch.processes import keep_freed_memory
 
     keep_freed_memory()  # As in `rectiflow train`, which makes the pairs.
     flow, x0, miss = pair_problem(run, n)
@@ -286,6 +280,7 @@ def evaluation_seconds(overrides):
     """The time that a run spends on measures, real features, pictures and its report."""
     from rectiflow.cli.main import main
     from rectiflow.training import rounds
+    from rectiflow.training.callbacks import Probe
 
     spent = []
 
@@ -299,7 +294,7 @@ def evaluation_seconds(overrides):
 
     for name in ("prepared_probes", "evaluate_stage", "write_report"):
         setattr(rounds, name, timed(getattr(rounds, name)))
-    rounds.Rounds.evaluate_quickly = timed(rounds.Rounds.evaluate_quickly)
+    Probe.report = timed(Probe.report)
     sys.argv = ["rectiflow", "train", *overrides]
     main()
     return {"seconds": sum(spent)}

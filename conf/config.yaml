@@ -1,6 +1,10 @@
 defaults:
   - _self_
   - source: normal
+  - space: euclidean
+  - codec: null # the data's own
+  - conditioning: labels
+  - pair_source: coupled
   - path: interpolant
   - scheduler: linear
   - coupling: independent
@@ -32,6 +36,9 @@ seed: 0
 steps: 5000 # optimiser steps of round 1
 batch_size: 256 # over all processes
 ema: 0.999
+keep: auto # the best weights if held-out loss turns upward, and else the last; or best, or last
+init_from: null # a run to fine-tune
+codec: null
 lr_schedule:
   warmup: 50
   decay: linear # to zero at the end of each round; or cosine, or constant

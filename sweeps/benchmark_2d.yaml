@@ -16,6 +16,7 @@ optimizer: {lr: 1.0e-3, betas: [0.9, 0.999], weight_decay: 1.0e-5}
 lr_schedule: {warmup: 0, decay: constant}
 trainer: {clip: null}
 ema: 0.0
+keep: last
 posterior_targets: false
 steps: 20000
 batch_size: 512

@@ -9,7 +9,7 @@ from rectiflow.metrics.frechet import factorise, frechet_distance
 from rectiflow.metrics.neighbours import covered, kernel_distance, nearest
 from rectiflow.metrics.reference import summarise
 from rectiflow.metrics.wasserstein import wasserstein
-from rectiflow.runs.statistics import Estimate
+from rectiflow.reports.statistics import Estimate
 
 
 def test_w2_of_a_shift_and_against_pot():
@@ -54,7 +54,7 @@ def test_nearest_finds_copies():
 
 
 def test_pixels_are_clamped_and_survive_the_round_trip():
-    pixels = torch.arange(256, dtype=torch.uint8)
+    pixels = torch.arange(256, dtype=torch.uint8).view(-1, 1, 1, 1)
     assert torch.equal(to_bytes(Points(pixels).take(torch.arange(256))), pixels)
     assert to_bytes(torch.tensor([-1.5, 1.02])).tolist() == [0, 255]
 

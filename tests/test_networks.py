@@ -2,17 +2,12 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import name_of
 from torch.testing import assert_close
 
 from rectiflow import flows
-from rectiflow.flows import kernels
 from rectiflow.networks import MLP, DiT, UNet
 from rectiflow.networks.layers import Attention, Dropout
-from rectiflow.networks.mlp import SELU
-from rectiflow.networks.winograd import Convolution
-from rectiflow.training.module import clip_norm
-from rectiflow.training.optimizers import Muon, orthogonalise, step_fused_adamw
+from rectiflow.training.optimizers import Muon, orthogonalise
 
 SMALL = {
     MLP: {"width": 16},
@@ -111,61 +106,6 @@ def test_muon_matches_torchs_on_a_matrix_and_adamw_on_a_vector():
     assert_close(ours[1], theirs[1])
 
 
-def test_selu_and_clipping_are_torchs():
-    x = (3 * torch.randn(100)).requires_grad_()
-    ours, theirs = SELU()(x), torch.selu(x)
-    assert_close(ours, theirs)
-    assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)))
-    for limit in (0.5, 500):
-        x.grad, gradient = x.detach().clone(), x.detach().clone()
-        torch.nn.utils.clip_grad_norm_(x, limit)
-        clip_norm([*gradient.split(30)], limit)
-        assert_close(gradient, x.grad)
-
-
-def test_the_light_adamw_step_is_torchs():
-    ours, theirs = ([torch.ones(5, 3, requires_grad=True) for _ in range(2)] for _ in range(2))
-    light, full = (torch.optim.AdamW(p, 0.1, weight_decay=0.1, fused=True) for p in (ours, theirs))
-    for step in range(5):
-        for a, b in [*zip(ours, theirs, strict=True)][: 1 + (step > 1)]:  # One joins late.
-            a.grad = b.grad = torch.randn_like(a)
-        step_fused_adamw(light)
-        full.step()
-    assert_close(ours, theirs, atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("activation", ["silu", "selu"])
-def test_an_mlps_own_kernels_give_torchs_values_and_derivatives(activation, monkeypatch):
-    network, t = MLP([2], activation=activation), torch.rand(512)
-    x = torch.randn(512, 2, requires_grad=True)
-
-    def everything():
-        y, inputs = network(x, t), [x, *network.parameters()]
-        first = torch.autograd.grad(y.square().mean(), inputs, create_graph=True)
-        second = torch.autograd.grad(first[0].sum(), inputs)
-        with torch.no_grad():
-            return y, first, second, torch.func.jvp(lambda x: network(x, t), (x,), (x,))
-
-    monkeypatch.setattr(kernels, "onednn_is_faster", torch.backends.mkl.is_available)
-    ours = everything()
-    monkeypatch.setattr(kernels, "is_plain", lambda x: False)
-    assert_close(ours, everything(), atol=1e-5, rtol=1e-4)
-
-
-@pytest.mark.parametrize("objective", [flows.CFM(), flows.MeanFlow()], ids=name_of)
-@pytest.mark.parametrize("path", [flows.Interpolant(), flows.Bridge(flows.Cosine())], ids=name_of)
-def test_a_prepared_batch_has_the_same_loss(objective, path):
-    network = MLP([2], classes=2, spans=True)
-    model, (x, v) = (
-        flows.VelocityModel(network, path, flows.VelocityPrediction()),
-        torch.randn(2, 9, 2),
-    )
-    t, condition = objective.draw_times(flows.Uniform(), 9)
-    batch = flows.Batch(x, t, v, condition | {"label": torch.arange(9) % 2})
-    prepared = batch._replace(condition=batch.condition | objective.prepare(model.frame, batch))
-    assert_close(objective(model, prepared), objective(model, batch))
-
-
 @pytest.mark.parametrize("p", [0.1, 0.5])
 def test_dropout_drops_its_share_independently_and_keeps_the_mean(p):
     x = torch.ones(31, 7, 33, 33).contiguous(memory_format=torch.channels_last)
@@ -181,19 +121,3 @@ def test_attention_in_bfloat16_is_the_fused_one():
     with torch.autocast("cpu", torch.bfloat16):
         rounded = attention(x)
     assert (rounded - attention(x)).norm() < 0.02 * rounded.norm()
-
-
-@pytest.mark.parametrize("shape", [(2, 5, 32, 32), (70, 5, 12, 20), (1, 5, 100, 96)])
-def test_winograds_convolution_is_torchs_to_the_second_derivative(shape):
-    layer, x = Convolution(5, 7), torch.randn(shape, requires_grad=True)
-    inputs, probe = [x, layer.weight, layer.bias], torch.randn(shape[0], 7, *shape[2:])
-
-    def outcome(winograd):
-        layer.suits = winograd
-        y = layer(x)
-        assert ("Winograd" in y.grad_fn.name()) == winograd
-        first = torch.autograd.grad(y.sin(), inputs, probe, create_graph=True)
-        return [y, *first, *torch.autograd.grad(sum(g.square().sum() for g in first), inputs)]
-
-    for ours, torchs in zip(outcome(True), outcome(False), strict=True):
-        assert (ours - torchs).norm() < 2e-5 * torchs.norm()

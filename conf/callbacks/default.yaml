@@ -22,8 +22,10 @@ fid:
   samples: 2048
   quick: 256
   steps: [1, 2, 4, 8]
+  records: ${oc.select:callbacks.pictures.records,false}
 pictures:
   _target_: rectiflow.training.callbacks.Pictures
   samples: 2048
   quick: 512
   steps: [1, 2, 4]
+  records: false # show your own rows and images, in the report and in W&B

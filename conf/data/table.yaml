@@ -5,6 +5,7 @@ defaults:
 data:
   _target_: rectiflow.data.table.TableFile
   path: ???
+  test: null # a file to hold out; null holds out a tenth
   columns: null # null is every column but the label
   label: null # the column of classes
   key: null # the array of an NPZ file

@@ -1,1 +1,2 @@
-_target_: rectiflow.training.journal.Logger
+# Nothing beyond metrics.csv, which is always written.
+{}

@@ -18,9 +18,11 @@ def require(condition: object, message: str) -> None:
         raise Refused(message)
 
 
-def require_count(name: str, value: object, least: int = 1) -> None:
+def require_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
     valid = isinstance(value, int) and not isinstance(value, bool) and value >= least
     require(valid, f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and isinstance(value, int):
+        require(value <= most, f"{name} is at most {most:,}, not {value:,}.")
 
 
 def require_number(name: str, value: object, low: float, high: float = 1e300) -> None:

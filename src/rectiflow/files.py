@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from rectiflow.errors import Refused
+
 
 def cache_folder() -> Path:
     base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -42,8 +44,21 @@ def write_json(target: Path, content: Any) -> None:
     write(target, json.dumps(content, indent=1) + "\n")
 
 
+@contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Name a stored file that cannot be used. Each library has its own errors for a damaged one."""
+    try:
+        yield
+    except Refused:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0][:120]
+        raise Refused(f"{file} is missing or damaged ({cause}). Restore it from a copy.") from error
+
+
 def read_json(source: Path) -> Any:
-    return json.loads(source.read_bytes())
+    with reading(source):
+        return json.loads(source.read_bytes())
 
 
 def printable(path: Path | str) -> str:

@@ -50,7 +50,9 @@ def test_labels_follow_and_each_class_keeps_standard_normal_noise(coupling):
     data = Points(torch.randn(600, 2) + 20 * label[:, None] - 10, label)
     if isinstance(coupling, flows.Semidiscrete):
         coupling.fit(data.values, label, lambda n: torch.randn(n, 2))
-    x0, x1, y = CoupledPairs(flows.Normal([2]), data, coupling).draw(6400, stream(0))
+    pairs = CoupledPairs(flows.Normal([2]), data, coupling, flows.Labels(2))
+    x0, x1, condition = pairs.draw(6400, stream(0))
+    y = condition["label"]
     assert ((x1[:, 0] > 0) == y).all()
     for c in (0, 1):
         assert x0[y == c].mean(0).abs().max() < 0.07 and abs(x0[y == c].std() - 1) < 0.04

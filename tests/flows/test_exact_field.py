@@ -222,6 +222,9 @@ def test_dopri5_gives_up_clearly(field, message):
 
 
 def test_guidance_extrapolates_and_counts_its_second_pass():
-    field = ModelField(lambda x, t, label: x * 0 + label[:, None], torch.tensor([3]), guidance=2)
+    field = ModelField(
+        flows.Guided(lambda x, t, label: x * 0 + label[:, None], {"label": torch.tensor([-1])}, 2),
+        {"label": torch.tensor([3])},
+    )
     assert field(torch.zeros(1, 1), torch.zeros(1)).item() == -1 + 2 * (3 + 1)
     assert field.nfe == 2

@@ -28,7 +28,7 @@ class Trouble(Callback):
         if self.action == "raise":
             raise RuntimeError("the cat sat on the cable")
         if self.action == "poison":
-            module.weights[0].data.fill_(torch.nan)
+            next(module.parameters()).data.fill_(torch.nan)
         elif self.action == "wait":
             while not STOP.signal:
                 time.sleep(0.01)
@@ -38,17 +38,17 @@ class Trouble(Callback):
 
 class Counter(Callback):
     def __init__(self):
-        self.blocks = 0
+        self.steps = 0
 
     def on_train_batch_end(self, trainer, module, *_):
-        self.blocks += 1
-        module.log("blocks", float(self.blocks))
+        self.steps += 1
+        module.log("steps", float(self.steps))
 
     def state_dict(self):
-        return {"blocks": self.blocks}
+        return {"steps": self.steps}
 
     def load_state_dict(self, state):
-        self.blocks = state["blocks"]
+        self.steps = state["steps"]
 
 
 class Line(FlowData):

@@ -151,7 +151,7 @@ def test_meanflow_gradients_and_image_scores_agree_on_one_and_two_processes(cli)
 
 
 def test_parallel_jobs_never_share_a_gpu(tmp_path):
-    from rectiflow.training.launch import own_gpus
+    from rectiflow.launch.processes import own_gpus
 
     visible = ["4", "5", "6", "7", "8"]
     with own_gpus(tmp_path, visible, 2) as first:

@@ -37,7 +37,7 @@ def test_a_signal_saves_and_a_moved_run_continues_exactly(cli, whole, name):
         "train", *SETTINGS, trouble(name), "hydra.run.dir=run", expect=128 + getattr(signal, name)
     )
     assert "rectiflow resume run" in outcome.err and results("run")["status"] == "stopped"
-    assert torch.load("run/round_1/checkpoint.pt", weights_only=True)["step"] == 50
+    assert torch.load("run/round_1/checkpoint.pt", weights_only=True)["global_step"] == 50
     shutil.move("run", "moved")
     cli("resume", "moved", "trust=true")
     assert_same("moved", whole)
@@ -74,7 +74,7 @@ def test_rounds_can_be_added_and_nothing_done_can_be_rewritten(cli, whole):
     cli("resume", "run", "reflow.rounds=2", "reflow.steps=100")
     assert_same("run", whole)
     before = Path("run/config.yaml").read_text()
-    for option in ("steps=500", "seed=1", "reflow.steps=5", "reflow.rounds=1", "path=bridge"):
+    for option in ("steps=150", "seed=1", "reflow.steps=5", "reflow.rounds=1", "path=bridge"):
         cli("resume", "run", option, expect=2)
     assert Path("run/config.yaml").read_text() == before
 
@@ -96,7 +96,7 @@ def test_dropout_muon_and_callback_state_resume_exactly(cli):
     cli("train", *images, trouble("SIGTERM", 1), "hydra.run.dir=run", expect=143)
     cli("resume", "run", "trust=true")
     assert torch.equal(weights("run"), weights("whole"))
-    assert [r["value"] for r in rows("run/metrics.csv") if r["metric"] == "train/blocks"] == ["3"]
+    assert [r["value"] for r in rows("run/metrics.csv") if r["metric"] == "train/steps"] == ["12"]
 
 
 def test_changed_data_is_refused_and_moved_data_is_not(cli):

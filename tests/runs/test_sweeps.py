@@ -12,7 +12,7 @@ import torch
 import yaml
 from helpers import OWN, ROOT, TINY, metrics, results, rows, start, wait_for, weights
 
-from rectiflow.runs.catalogue import choices
+from rectiflow.config.catalogue import choices
 from rectiflow.runs.folder import Run
 
 
@@ -69,7 +69,7 @@ def test_a_sweep_on_two_processes_gives_four_runs_four_logs_and_one_comparison(c
         assert {"glob_name": "round/*", "step_metric": "round"}.items() <= records(log, "metric")[
             -1
         ].items()
-        assert any(key.startswith("round/samples_1") for key in logged[1])
+        assert any(key.startswith("round/samples_1") for row in logged for key in row)
         assert any(key.startswith("results") for key in logged[-1])
         assert any(a["type"] == "model" for a in records(log, "artifact"))
         assert not records(log, "exit")[0].get("exit_code")

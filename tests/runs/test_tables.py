@@ -8,7 +8,7 @@ from helpers import TINY, TINY_IMAGES, metrics, rows
 
 import rectiflow
 from rectiflow.data import frames
-from rectiflow.data.tables import Options, read_table
+from rectiflow.data.reading import Options, read_table
 from rectiflow.errors import Refused
 
 VALUES = np.random.default_rng(0).normal([5, -2000, 0], [1, 300, 1e-3], (40, 3)).round(7)
@@ -22,7 +22,7 @@ def read(text, name="x.csv", **options):
 
 
 def decoded(table):
-    return table.units.decode(table.points.values).numpy()
+    return table.points.values.numpy()
 
 
 @pytest.mark.parametrize(

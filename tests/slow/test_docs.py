@@ -8,7 +8,7 @@ import pytest
 import yaml
 from helpers import ROOT, TINY
 
-from rectiflow.runs.parts import leaves
+from rectiflow.config.parts import leaves
 
 pytestmark = pytest.mark.slow
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -89,7 +89,10 @@ def test_sigterm_under_ddp_saves_twenty_times_in_twenty():
         process.send_signal(signal.SIGTERM)
         output = process.communicate(timeout=60)[0]
         assert process.returncode == 143, output
-        before, step = step, torch.load("run/round_1/checkpoint.pt", weights_only=True)["step"]
+        before, step = (
+            step,
+            torch.load("run/round_1/checkpoint.pt", weights_only=True)["global_step"],
+        )
         assert step > before and step >= int(rows(log)[-1]["step"])
         command = ["resume", "run"]
 

@@ -10,11 +10,11 @@ from torchvision.transforms.functional import gaussian_blur
 
 import rectiflow
 from rectiflow import flows
+from rectiflow.config.catalogue import choices
 from rectiflow.data.folder import Folder
 from rectiflow.data.points import Dataset, to_bytes
 from rectiflow.metrics.features import DINOv2, Inception
 from rectiflow.metrics.reference import Reference, summarise
-from rectiflow.runs.catalogue import choices
 
 pytestmark = pytest.mark.slow
 
@@ -106,7 +106,7 @@ def test_the_pretrained_teacher_under_euler_is_ddim(cli):
     times, x, field = (
         [*(a / (a + b)).tolist(), 1.0],
         y / (a[0] + b[0]),
-        rectiflow.load("run").field(None),
+        rectiflow.load("run").field(),
     )
     with torch.no_grad():
         for k, t, end in zip(ddim.timesteps, times, times[1:], strict=False):

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from rectiflow.runs.catalogue import choices
+from rectiflow.config.catalogue import choices
 
 COMMANDS = {
     "train": (

@@ -1,12 +1,14 @@
 """The entry point. It imports nothing heavy, so that help appears at once."""
 
+import os
 import sys
 from importlib import import_module
 
+from rectiflow.cli import commands
 from rectiflow.cli.exits import group_exit, plain_exit
 from rectiflow.cli.help import COMMANDS, command_help, overview
+from rectiflow.config.catalogue import suggestion
 from rectiflow.errors import Refused
-from rectiflow.runs.catalogue import suggestion
 
 
 @group_exit()
@@ -22,4 +24,5 @@ def main() -> None:
     elif {"-h", "--help"} & {*arguments}:
         print(command_help(command))
     else:
-        import_module(f"rectiflow.cli.{command}").main(arguments)
+        os.environ["RECTIFLOW_OWN_PROCESS"] = "1"
+        getattr(commands, command)(arguments)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import signal
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,16 +13,42 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from rectiflow.cli.exits import plain_exit
+from rectiflow.config.schema import PATH_KEYS
 from rectiflow.errors import Failed
 from rectiflow.files import printable, read_json, write_json
+from rectiflow.launch.processes import is_leader, leaders
 from rectiflow.runs.folder import locked, require_unused
-from rectiflow.training.launch import is_leader, leaders
+from rectiflow.runs.trust import require_free
 from rectiflow.training.stopping import SIGNALS, STOP
+
+HARMLESS = ("logger.mode", "logger.project", "logger.tags")
 
 
 def continuing() -> bool:
     """Whether finding this very run in its folder is expected: on resume, or SLURM's requeue."""
     return "RECTIFLOW_RESUME" in os.environ or int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
+
+
+def unsafe_arguments(arguments: list[str]) -> list[str]:
+    """Those of a stored command that could name code, a file, or where output goes."""
+
+    def is_safe(argument: str) -> bool:
+        key, _, value = argument.lstrip("+~").partition("=")
+        if argument in ("-m", "--multirun") or key == "hydra.sweep.dir":
+            return True
+        if key in ("hydra/launcher", "hydra.launcher.n_jobs"):
+            return value.isdigit() or value in ("basic", "joblib")
+        named = key.startswith(("hydra", "logger.")) or key in (
+            *PATH_KEYS,
+            "network.name",
+            "features.name",
+        )
+        plain = re.fullmatch(r"\w[\w.]*", key) and re.fullmatch(
+            r"([\w+\-,\[\]() ]|\.(?!\.))*", value
+        )
+        return bool(plain) and "_target_" not in argument and (not named or key in HARMLESS)
+
+    return [argument for argument in arguments if not is_safe(argument)]
 
 
 def pass_signal_on(number: int, frame: Any) -> None:
@@ -50,6 +77,7 @@ class Sweep(Callback):
     def claim(self, folder: Path, config: DictConfig) -> None:
         if not continuing():
             require_unused(folder)
+            require_free(folder, [], "The sweep")
         folder.mkdir(parents=True, exist_ok=True)
         self.held.enter_context(locked(folder))
         if (folder / "sweep.json").exists():
@@ -73,10 +101,10 @@ def job_identity(folder: Path, overrides: list[str]) -> dict[str, str]:
 
 
 def conclude(folder: Path) -> None:
-    from rectiflow.cli.compare import compare
-    from rectiflow.runs.comparison import find_runs
+    from rectiflow.api.compare import compare
+    from rectiflow.reports.comparison import find_runs
 
-    runs = find_runs(folder)
+    runs, _ = find_runs([folder])
     failed = sum(run.results["status"] != "finished" for run in runs)
     if any(run.results["rounds"] for run in runs):
         print()

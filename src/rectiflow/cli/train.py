@@ -3,28 +3,30 @@
 import json
 import math
 import os
-import secrets
 import sys
-import time
 import traceback
 from hashlib import sha256
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from rectiflow.cli.composition import drop_leftovers, run_hydra
+from rectiflow.api.overrides import flag
+from rectiflow.api.resume import reopen
+from rectiflow.api.training import create, new_name, start
 from rectiflow.cli.exits import plain_exit
-from rectiflow.cli.job import chosen_metric, execute, in_parallel, print_summary, reuse_training
-from rectiflow.cli.resume import reopen
-from rectiflow.cli.settings import anchor_paths
-from rectiflow.cli.sweep import Sweep, conclude, continuing, job_identity
+from rectiflow.cli.sweep import Sweep, conclude, continuing, job_identity, unsafe_arguments
+from rectiflow.config.composition import run_hydra
+from rectiflow.config.job import plain_job
+from rectiflow.config.schema import PATH_KEYS
 from rectiflow.errors import Diverged, Failed, Refused, require
-from rectiflow.files import printable
+from rectiflow.files import printable, read_json, reading
+from rectiflow.launch.job import chosen_metric, execute, in_parallel, print_summary, reuse_training
+from rectiflow.launch.processes import die_with, is_leader, leaders, started_outside
 from rectiflow.progress import note
 from rectiflow.runs.folder import Busy, Run
-from rectiflow.training.launch import die_with, is_leader, leaders, started_outside
+from rectiflow.runs.trust import TRUST, require_no_links
 from rectiflow.training.stopping import STOP, Stopped
 
 
@@ -46,13 +48,32 @@ def main(arguments: list[str]) -> None:
         conclude(Sweep.folder)
 
 
+def resume_sweep(folder: Path, overrides: dict[str, str]) -> None:
+    """Run the sweep's command again. Each job finds its folder, and continues or starts."""
+    order = dict(overrides)
+    with reading(folder / "sweep.json"):
+        record = read_json(folder / "sweep.json")
+        unsafe, directory = unsafe_arguments(record["arguments"]), Path(record["directory"])
+    if not (trust := flag(overrides, "trust")):
+        require(not unsafe, f"This sweep was started with {unsafe[:1]}. {TRUST}")
+        require_no_links(folder)
+    launcher = [f"{key}={order.pop(key)}" for key in [*order] if key.startswith("hydra")]
+    for key in order.keys() & {*PATH_KEYS}:
+        order[key] = str(Path(order[key]).expanduser().resolve())
+    if trust and directory.is_dir():
+        os.chdir(directory)  # Its relative paths start there.
+    os.environ["RECTIFLOW_RESUME"] = json.dumps(order)
+    arguments = [a for a in record["arguments"] if not a.startswith("hydra.sweep.dir=")]
+    main([*arguments, *launcher, f"hydra.sweep.dir={folder}"])
+
+
 def folder_name(arguments: list[str]) -> str:
     """Unique, except that a SLURM batch job finds its own folder again when it is requeued."""
     if "SLURM_JOB_ID" in os.environ and not sys.stdout.isatty():
         return (
             f"slurm-{os.environ['SLURM_JOB_ID']}-{sha256(repr(arguments).encode()).hexdigest()[:6]}"
         )
-    return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(3)}"
+    return new_name()
 
 
 def job(config: DictConfig) -> float:
@@ -64,17 +85,9 @@ def job(config: DictConfig) -> float:
 
 def single_job(config: DictConfig) -> float:
     STOP.check()
-    run = claim(config)
-    try:
-        execute(run)
-    except Refused:
-        if is_leader() and not run.file("data.json").exists():
-            run.discard()
-        raise
-    if not is_leader():
-        return math.nan
+    start(run := claim(config))
     print_summary(run)
-    return chosen_metric(run)
+    return chosen_metric(run) if is_leader() else math.nan
 
 
 def sweep_job(config: DictConfig) -> float:
@@ -118,32 +131,29 @@ def claim(config: DictConfig, **identity: str) -> Run:
     """The job's folder, with its resolved config written by the first process."""
     folder = Path(HydraConfig.get().runtime.output_dir)
     folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    problem = None
+    # Without an order from `resume`, this is the user's own command, which SLURM may have requeued.
+    order = json.loads(os.environ.get("RECTIFLOW_RESUME", '{"trust": "true"}'))
+    trust, problem = flag(order, "trust"), None
     try:
         if is_leader():
-            write_run(folder, config, identity)
+            write_run(folder, config, identity, order, trust)
     except Refused as error:
         problem = error
     if problem := leaders(problem):
         raise problem
-    return Run.open(folder, trust=True)
+    return Run.open(folder, trust)
 
 
-def write_run(folder: Path, config: DictConfig, identity: dict[str, str]) -> None:
+def write_run(
+    folder: Path, config: DictConfig, identity: dict[str, str], order: dict[str, str], trust: bool
+) -> None:
     hydra = HydraConfig.get()
     overrides = [*hydra.overrides.task]
     if not (continuing() and (folder / "config.yaml").exists()):
-        own = [s.path for s in hydra.runtime.config_sources if s.provider == "command-line"]
-        chosen = {group: name for group, name in hydra.runtime.choices.items() if "/" not in group}
-        plain = DictConfig(OmegaConf.to_container(config, resolve=True))
-        drop_leftovers(plain, chosen, overrides, own)
-        anchor_paths(plain)
-        origin = {"overrides": overrides, "choices": chosen, "import_path": [*own, os.getcwd()]}
-        Run.create(folder, plain, **origin, **identity)
+        create(folder, plain_job(config, hydra.runtime, overrides), **identity)
     if continuing():
         require(
             Run.open(folder).results["overrides"][: len(overrides)] == overrides,
             f"{folder} holds a run with other settings. Resume that run by itself.",
         )
-        # Without an order from `resume`, SLURM has requeued the user's own command.
-        reopen(folder, json.loads(os.environ.get("RECTIFLOW_RESUME", '{"trust": "true"}')))
+        reopen(folder, order, trust)

@@ -4,62 +4,49 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
-from unicodedata import normalize
+from typing import Any
 
 import numpy as np
 import torch
 from filelock import FileLock
 
-from rectiflow.data.arrays import mapped, write_header
-from rectiflow.data.images import decode, find_images
+from rectiflow.data.images import decode, find_images, white_level
 from rectiflow.data.module import FlowData
-from rectiflow.data.points import Dataset, Points, hold_out
-from rectiflow.errors import require, require_count
-from rectiflow.files import cache_folder, replacing
-from rectiflow.progress import progress
+from rectiflow.data.names import paired_names, split_names
+from rectiflow.data.npy import mapped, write_header
+from rectiflow.data.points import Dataset, Points
+from rectiflow.errors import Refused, require, require_count
+from rectiflow.files import cache_folder, read_json, reading, replacing, write_json
+from rectiflow.flows import Pixels
+from rectiflow.limits import require_disk
+from rectiflow.progress import note, progress
 
-TRAIN_FOLDERS = {"train", "training"}
-HELD_OUT_FOLDERS = {"test", "testing", "val", "valid", "validation"}
 MAX_SIZE = 1024
 
 
-def split_names(names: list[str]) -> tuple[list[str], int, list[str]]:
-    """The files with the held-out ones last, where those begin, and each file's class or ""."""
-    tops = {name: name.split("/")[0].lower() for name in names}
-    depth = int(bool(TRAIN_FOLDERS & {*tops.values()}))
-    for top in HELD_OUT_FOLDERS & {*tops.values()}:
-        require(depth, f"The folder {top} has no train folder beside it. Rename one or the other.")
-    train, held_out = names, []
-    if depth:
-        train = [name for name in names if tops[name] in TRAIN_FOLDERS]
-        held_out = [name for name in names if tops[name] in HELD_OUT_FOLDERS]
-        for name in sorted(set(names) - {*train, *held_out}):
-            require(
-                "/" not in name,
-                f"The folder {name.split('/')[0]} lies beside train, but is not test or val. Move"
-                " it, or point data.path at the train folder.",
-            )
-    ordered, cut = np.array(train + held_out, dtype=object), len(train)
-    if not held_out:
-        cut = hold_out(ordered)
-    classes = [name.split("/")[depth] if name.count("/") > depth else "" for name in ordered]
-    # macOS stores accents decomposed, and a keyboard types them composed.
-    return [*ordered], cut, [normalize("NFC", name) for name in classes]
-
-
 class Folder(FlowData):
-    """PNG, JPEG and WebP files, in optional train and test folders, in optional class folders."""
+    """Image files, in optional train and test folders, in optional class folders."""
 
-    def __init__(self, path: str, size: int = 32, channels: int = 3, flip: bool = False) -> None:
-        super().__init__()
-        require_count("data.size", size)
-        require(size <= MAX_SIZE, f"data.size is at most {MAX_SIZE} pixels, not {size}.")
+    partner: "Folder | None" = None
+    names: list[str]  # Once loaded: the files, in the order of the points.
+
+    def __init__(
+        self, path: str, size: int = 32, channels: int = 3, flip: bool = False, **loading: Any
+    ) -> None:
+        super().__init__(**loading)
+        require_count("data.size", size, most=MAX_SIZE)
         require(channels in (1, 3), "data.channels is 1 for grey or 3 for colour.")
         self.path, self.shape, self.flip = Path(path).resolve(), (channels, size, size), flip
 
+    def pair_with(self, data: FlowData) -> None:
+        self.partner = data if isinstance(data, Folder) else None
+
     def load(self) -> Dataset:
-        names, cut, folders = split_names(find_images(self.path))
-        points, classes = Points(self.cached(names)), []
+        self.names, cut, folders = split_names(find_images(self.path))
+        if self.partner:
+            self.names, folders = paired_names(self.names, self.partner.names), [""]
+            cut = len(self.partner.dataset.train)
+        points, classes = self.cached(self.names), []
         # Loose images beside class folders have no label, so then none is offered.
         if all(folders):
             classes = sorted(set(folders))
@@ -67,9 +54,12 @@ class Folder(FlowData):
             points.labels = torch.tensor([index[name] for name in folders])
         return Dataset(points[:cut], points[cut:], classes)
 
-    def cached(self, names: list[str]) -> torch.Tensor:
+    def cached(self, names: list[str]) -> Points:
         files = [f"{self.path}/{name}" for name in names]
-        states = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files)]
+        try:
+            states = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files)]
+        except FileNotFoundError as error:
+            raise Refused(f"{error.filename} is a link to nothing. Mend or remove it.") from error
         place, content = (
             sha256(repr(key).encode()).hexdigest()[:16]
             for key in [(self.path, self.shape), (names, states)]
@@ -77,15 +67,23 @@ class Folder(FlowData):
         cache = cache_folder() / "images" / place / f"{content}.npy"
         cache.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(cache.parent.with_suffix(".lock")):
-            if not cache.exists():
+            level = cache.with_suffix(".json")
+            if not (cache.exists() and level.exists()):
                 for stale in cache.parent.iterdir():
                     stale.unlink()
-                self.decode_all(files, cache)
-            return mapped(cache)
+                advice = "Lower data.size, or set XDG_CACHE_HOME to a larger disk."
+                require_disk("The decoded images", len(files) * np.prod(self.shape), cache, advice)
+                white = white_level(files)
+                self.decode_all(files, white, cache)
+                write_json(level, white)
+            if white := read_json(level):
+                note(f"{self.path}: in images of more than 8 bits, {white:g} is read as white.")
+            with reading(cache):
+                return Points(mapped(cache), codec=Pixels(white))
 
-    def decode_all(self, files: list[str], cache: Path) -> None:
+    def decode_all(self, files: list[str], white: float | None, cache: Path) -> None:
         def decode_group(group: list[str]) -> bytes:
-            return b"".join(decode(file, *self.shape).tobytes() for file in group)
+            return b"".join(decode(file, *self.shape, white).tobytes() for file in group)
 
         # Pillow frees the interpreter while it decodes, which only pays on larger files.
         workers = torch.get_num_threads() if os.path.getsize(files[0]) > 10_000 else 1

@@ -73,7 +73,11 @@ def text_frames(path: Path, options: Options) -> Iterator[pd.DataFrame]:
             frame.index += layout.skipped + 1
             for line in frame.pop(names[-1]).dropna().index[:1]:
                 raise Refused(f"Row {line} of {path} has more than {layout.width} values.")
-            yield frame.dropna(how="all") if frame.iloc[:, 0].hasnans else frame
+            frame.attrs["decimal"] = layout.decimal
+            if layout.width == 1:  # Here an empty line may be a missing value, unless it is last.
+                yield frame.loc[: frame.last_valid_index() or -1]
+            else:
+                yield frame.dropna(how="all") if frame.iloc[:, 0].hasnans else frame
 
 
 def parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
@@ -87,7 +91,7 @@ def parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
 
 def open_arrays(path: Path, options: Options) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """The values of an NPY or NPZ file, and its labels if they are an array of their own."""
-    stored = np.load(path, mmap_mode="r")
+    stored = np.load(path, mmap_mode="r", max_header_size=2**24)
     if isinstance(stored, np.ndarray):
         require(options.key is None, f"{path} holds one array: leave data.key out.")
         return stored, None

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rectiflow.data.images import SUFFIXES, decode, find_images
+from rectiflow.data.images import decode, find_images, kind_of, white_level
 from rectiflow.errors import require
+from rectiflow.flows import DataSpec
 
 
 @dataclass
@@ -20,35 +21,38 @@ class Inputs:
     rows: Callable[[int, int], tuple[Tensor, list[str] | None]]
     files: list[str] | None = None
 
-    def __len__(self) -> int:
-        return self.count
 
-
-def read_inputs(
-    path: Path, shape: list[int], columns: list[str], options: dict[str, Any]
-) -> Inputs:
+def read_inputs(path: Path, end: DataSpec, options: dict[str, Any]) -> Inputs:
+    """`end` describes the end of the flow that they start from."""
     require(path.exists(), f"{path} does not exist. Check input=.")
-    if path.is_dir() or path.suffix.lower() in SUFFIXES:
-        require(len(shape) == 3, "This flow carries rows and not images: give a table as input.")
+    if path.is_dir() or kind_of(path):
+        require(end.codec.images, "This flow carries rows and not images: give a table as input.")
         folder, names = (path, find_images(path)) if path.is_dir() else (path.parent, [path.name])
+        white = getattr(end.codec, "white", None) or white_level(f"{folder}/{n}" for n in names)
+        channels, height, width = end.value_shape
 
         def images(first: int, last: int) -> tuple[Tensor, None]:
-            pixels = np.stack([decode(folder / name, *shape) for name in names[first:last]])
+            files = (folder / name for name in names[first:last])
+            pixels = np.stack([decode(file, channels, height, width, white) for file in files])
             return torch.from_numpy(pixels) / 127.5 - 1, None
 
         return Inputs(len(names), images, names)
 
-    from rectiflow.data.tables import Options, read_table
+    from rectiflow.data.reading import Options, read_array, read_table
 
-    table = read_table(path, Options(**options), expected=columns, raw_images=True)
+    if len(end.value_shape) > 1 and not end.codec.images:
+        table = read_array(path, Options(**options))
+    else:
+        table = read_table(path, Options(**options), end.columns, raw_images=True)
+    shape = [*table.points.values.shape[1:]]
     require(
-        [*table.points.values.shape[1:]] == shape,
-        f"{path} has rows of shape {[*table.points.values.shape[1:]]}; the flow takes {shape}.",
+        shape == end.value_shape,
+        f"{path} has rows of shape {shape}; the flow takes {end.value_shape}.",
     )
 
     def rows(first: int, last: int) -> tuple[Tensor, list[str] | None]:
         part = table.points[first:last]
         names = None if part.labels is None else [table.classes[i] for i in part.labels.tolist()]
-        return table.units.decode(part.take(torch.arange(len(part)))), names
+        return part.read(torch.arange(len(part))), names
 
     return Inputs(len(table.points), rows)

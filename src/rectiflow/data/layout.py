@@ -7,14 +7,16 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
-from rectiflow.errors import require
+from rectiflow.errors import Refused, require
 
 LINES = 300
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)*|[.,]\d+)([eE][+-]?\d+)?")
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+DOTTED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+")
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?"}
 WHITESPACE = r"\s+"
 
 
@@ -53,7 +55,20 @@ def find_separator(lines: list[str]) -> str:
 def find_decimal(path: Path, body: list[list[str]], separator: str) -> str:
     numbers = [cell for row in body for cell in row if is_number(cell)]
     commas = [cell for cell in numbers if "," in cell]
-    if not commas or (separator == "," and any("." in cell for cell in numbers)):
+    points = [cell for cell in numbers if "." in cell]
+    if separator == "," and points:
+        return "."
+    if not commas:
+        columns = [
+            [cell for cell in cells if is_number(cell)]
+            for cells in zip_longest(*body, fillvalue="")
+        ]
+        mixed = any(len({"." in cell for cell in column}) == 2 for column in columns)
+        if points and all(map(DOTTED.fullmatch, points)) and (separator == ";" or mixed):
+            raise Refused(
+                f"In {path}, {points[0]!r} may have a decimal point or a thousands separator. Set"
+                " data.decimal=point, or save the file without thousands separators."
+            )
         return "."
     whole = any("," not in cell for cell in numbers)
     require(
@@ -75,7 +90,7 @@ def find_layout(
     require(width, f"{path} has no rows of numbers in its first {LINES} lines.")
     filled = [i for i, row in enumerate(rows) if any(row) and not row[0].startswith("# ")]
     first = next(i for i in filled if len(rows[i]) == width and any(map(is_number, rows[i])))
-    above = [i for i in filled if i < first]
+    above = [i for i in filled if i < first and not {c.lower() for c in rows[i]} <= MISSING]
     # A title has one cell. A header names every column, except perhaps an index or a last comma.
     words = [i for i in above if not any(map(is_number, rows[i]))]
     complete = [i for i in words if width - 1 <= len(rows[i]) and sum(map(bool, rows[i])) > 1]
@@ -94,6 +109,8 @@ def find_layout(
         " Keep one.",
     )
     names = rows[complete[-1]] if complete else None
+    if complete and header is not False:  # Whatever follows the header is data, however short.
+        first = next(i for i in filled if i > complete[-1])
     if names is None:
         following = [rows[i] for i in filled if i > first]
         if numeric_header(path, rows[first], following) if header is None else header:
@@ -107,6 +124,8 @@ def find_layout(
             names or not any(map(is_number, rows[i])),
             f"Line {i + 1} of {path} has {len(rows[i])} values, where the others have {width}.",
         )
+    if names is None:
+        first = min(i for i in filled if i >= first or i not in above)
     decimal = decimal or find_decimal(path, rows[first:], separator)
     estimated_rows = path.stat().st_size * len(lines) // sum(map(len, lines))
     return Layout(separator, decimal, first, names and names[:width], width, estimated_rows)

@@ -16,10 +16,13 @@ from rectiflow.files import cache_folder
 class NamedImages(FlowData):
     """Uses the files in `root`, or downloads them there. The test set is held out."""
 
-    def __init__(self, root: str | None = None, flip: bool = False) -> None:
-        super().__init__()
+    def __init__(
+        self, root: str | None = None, flip: bool = False, trusted: bool = True, **loading: Any
+    ) -> None:
+        """A `root` that is not `trusted`, as in somebody else's run, is never written to."""
+        super().__init__(**loading)
         self.root = Path(root or os.environ.get("RECTIFLOW_DATA") or cache_folder()).expanduser()
-        self.flip = flip
+        self.flip, self.download = flip, trusted or not root
 
     @abstractmethod
     def read(self, train: bool) -> tuple[Points, list[str]]: ...
@@ -29,16 +32,20 @@ class NamedImages(FlowData):
 
         name = type(self).__name__
         try:
-            return getattr(datasets, name)(self.root, train=train, download=True)
+            return getattr(datasets, name)(self.root, train=train, download=self.download)
         except (OSError, RuntimeError) as error:
             raise Refused(
-                f"{name} is not in {self.root} and could not be downloaded. Connect to the network,"
+                f"{name} is not in {self.root} and could not be downloaded. Connect to the network"
+                f"{'' if self.download else ' and add trust=true'},"
                 " or set data.root (or RECTIFLOW_DATA) to a folder with torchvision's copy."
             ) from error
 
+    def prepare_data(self) -> None:
+        self.open(train=False)
+
     def load(self) -> Dataset:
         (train, classes), (test, _) = self.read(train=True), self.read(train=False)
-        return Dataset(train, test, classes)
+        return Dataset(train, test, classes, public=True)
 
 
 class MNIST(NamedImages):

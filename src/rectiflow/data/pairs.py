@@ -1,91 +1,96 @@
-"""Where training's (x0, x1, label) come from: a coupling in round 1, and a file after it."""
+"""Pair sources: where training's (x0, x1, condition) come from."""
 
 import math
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from rectiflow.data.points import Points, send
-from rectiflow.flows import Coupling, Normal, Semidiscrete
-from rectiflow.flows.randomness import stream, uniform
+from rectiflow.data.points import Points
+from rectiflow.files import reading
+from rectiflow.flows import Conditioning, Coupling, Normal, Pairs
+from rectiflow.flows.randomness import uniform
 from rectiflow.flows.schedulers import per_sample
 
 
-class Pairs(NamedTuple):
-    x0: Tensor
-    x1: Tensor
-    label: Tensor | None
+class PairSource(ABC):
+    """A number of rows, each of which gives a pair."""
 
+    pool = 1  # How many pairs must be made together.
 
-class PairSource(Protocol):
-    def draw(self, n: int, generator: Generator) -> Pairs: ...
+    @abstractmethod
+    def __len__(self) -> int: ...
 
+    @abstractmethod
+    def of_rows(self, index: Tensor, generator: Generator) -> Pairs:
+        """The pairs for rows `index`, of shape (n,). All randomness comes from the generator."""
 
-def random_rows(size: int, n: int, generator: Generator, purpose: str = "data") -> Tensor:
-    """Indices on the host whatever the generator's device, so that no file waits for a GPU."""
-    return torch.randint(size, (n,), generator=stream(generator.initial_seed(), purpose))
+    def draw(self, n: int, generator: Generator) -> Pairs:
+        return self.of_rows(torch.randint(len(self), (n,), generator=generator), generator)
 
 
 @dataclass
-class CoupledPairs:
+class CoupledPairs(PairSource):
     """Fresh pairs on every draw, so a data point meets new noise on each visit."""
 
     source: Points | Normal
     data: Points
     coupling: Coupling
+    conditioning: Conditioning = field(default_factory=Conditioning)
     flip: bool = False
 
-    def draw(self, n: int, generator: Generator) -> Pairs:
-        return self.of_rows(random_rows(len(self.data), n, generator), generator)
+    def __post_init__(self) -> None:
+        self.pool = (self.coupling.pool or 1) if self.coupling.matches else 1
+
+    def __len__(self) -> int:
+        return len(self.data)
 
     def of_rows(self, index: Tensor, generator: Generator) -> Pairs:
-        n, device = len(index), generator.device
-        if isinstance(self.source, Normal):
-            x0 = self.source.draw(n, generator)
+        if isinstance(self.source, Points) and self.coupling.by_row:
+            x0 = self.source.take(index, generator)
         else:
-            own = random_rows(len(self.source), n, generator, "source")
-            x0 = self.source.take(index if self.coupling.by_row else own, device)
-        x1 = self.data.take(index, device)
-        label = None if self.data.labels is None else self.data.labels[send(index, device)]
+            x0 = self.source.draw(len(index), generator)
+        x1 = self.data.take(index, generator)
+        condition = self.conditioning.of_labels(self.data.labels_of(index))
         if not self.coupling.independent:
-            # Couplings match within classes, so the labels stay where they are.
-            partner = self.coupling(x0, x1, label, generator)
-            x1 = self.data.take(partner) if isinstance(self.coupling, Semidiscrete) else x1[partner]
+            # Couplings match within groups, so the conditions stay where they are.
+            partner = self.coupling(x0, x1, self.conditioning.groups(condition), generator)
+            x1 = self.data.take(partner, generator) if self.coupling.whole else x1[partner]
         if self.flip:  # Both ends together, which keeps what the coupling achieved.
-            flipped = per_sample(uniform(n, generator) < 0.5, x0)
+            flipped = per_sample(uniform(len(index), generator) < 0.5, x0)
             x0, x1 = (torch.where(flipped, x.flip(-1), x) for x in (x0, x1))
-        return Pairs(x0, x1, label)
+        return Pairs(x0, x1, condition)
 
 
-def pair_dtype(shape: tuple[int, ...]) -> np.dtype[np.void]:
-    """One row of pairs.npy. The label is −1 in an unconditional run."""
-    return np.dtype([("x0", "<f4", shape), ("x1", "<f4", shape), ("label", "<i4")])
+def pair_dtype(shape: list[int], condition: Mapping[str, Tensor]) -> np.dtype[np.void]:
+    """One row of pairs.npy: both ends, then the condition. Every field is of 32 bits."""
+    fields = [("x0", "<f4", (*shape,)), ("x1", "<f4", (*shape,))]
+    for name, value in condition.items():
+        fields.append((name, "<f4" if value.is_floating_point() else "<i4", (*value.shape[1:],)))
+    return np.dtype(fields)
 
 
-class StoredPairs:
+class StoredPairs(PairSource):
     """Reflow's fixed pairs, memory-mapped. They are never re-coupled, clipped or augmented."""
 
-    def __init__(self, file: Path, conditional: bool) -> None:
-        rows = np.load(file, mmap_mode="r")
-        self.shape, self.conditional = rows.dtype["x0"].shape, conditional
-        # Plain rows of floats are gathered many times faster than structured ones.
-        self.rows = np.asarray(rows).view("<f4").reshape(len(rows), -1)
+    def __init__(self, file: Path, names: list[str]) -> None:
+        """`names` are the fields that make up the condition."""
+        with reading(file):
+            rows = np.load(file, mmap_mode="r")
+            self.fields = {name: rows.dtype.fields[name] for name in ("x0", "x1", *names)}
+            # Plain rows of floats are gathered many times faster than structured ones.
+            self.rows = np.asarray(rows).view("<f4").reshape(len(rows), -1)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def draw(self, n: int, generator: Generator) -> Pairs:
-        return self.of_rows(random_rows(len(self), n, generator), generator)
-
     def of_rows(self, index: Tensor, generator: Generator) -> Pairs:
-        rows = send(torch.from_numpy(self.rows.take(index.numpy(), 0)), generator.device)
-        x0, x1, label = rows.split(math.prod(self.shape), 1)
-        return Pairs(
-            x0.reshape(-1, *self.shape),
-            x1.reshape(-1, *self.shape),
-            label[:, 0].contiguous().view(torch.int32).long() if self.conditional else None,
-        )
+        rows, values = torch.from_numpy(self.rows.take(index.numpy(), 0)), {}
+        for name, (kind, offset) in self.fields.items():
+            value = rows.narrow(1, offset // 4, math.prod(kind.shape)).reshape(-1, *kind.shape)
+            values[name] = value if kind.base.kind == "f" else value.view(torch.int32).long()
+        return Pairs(values.pop("x0"), values.pop("x1"), values)

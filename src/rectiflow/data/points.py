@@ -1,7 +1,7 @@
-"""A data set held as one tensor and read by index."""
+"""A data set held as one tensor in the user's units, and encoded as it is read."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from rectiflow.errors import require
-from rectiflow.flows.mixture import GaussianMixture
+from rectiflow.flows import Codec, DataSpec, GaussianMixture, Identity, Pixels
 from rectiflow.flows.randomness import stream
-from rectiflow.flows.units import Units
+from rectiflow.flows.spec import as_floats
 
 MAX_HELD_OUT = 10_000
 
@@ -24,90 +24,129 @@ def to_bytes(images: Tensor) -> Tensor:
     return ((images + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
 
 
-def send(x: Tensor, device: torch.device) -> Tensor:
-    """A copy from pinned memory does not make the host wait for the GPU."""
-    if device.type == "cuda" and not x.is_cuda:
-        return x.pin_memory().to(device, non_blocking=True)
-    return x.to(device)
-
-
 @dataclass
 class Points:
-    """`values` are float32 in the model's units, or uint8 images. They may be memory-mapped."""
+    """`values` of shape (n, ...), which may be memory-mapped, and class indices of shape (n,)."""
 
     values: Tensor
     labels: Tensor | None = None
+    codec: Codec = field(default_factory=Identity)
+
+    def __post_init__(self) -> None:
+        pictures = self.values.dtype == torch.uint8 and self.values.ndim == 4
+        if pictures and type(self.codec) is Identity:
+            self.codec = Pixels()
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: slice) -> "Points":
-        return Points(self.values[rows], None if self.labels is None else self.labels[rows])
+        return Points(self.values[rows], self.labels_of(rows), self.codec)
 
-    def take(self, index: Tensor, device: torch.device | None = None) -> Tensor:
-        """Rows as float32, with pixels in [−1, 1], on `device` or else on the index's."""
-        x = self.values.index_select(0, send(index, self.values.device))
-        x = send(x, device or index.device)
-        return x / 127.5 - 1 if x.dtype == torch.uint8 else x.float()
+    def labels_of(self, index: Tensor | slice) -> Tensor | None:
+        return None if self.labels is None else self.labels[index]
+
+    def read(self, index: Tensor) -> Tensor:
+        """Rows as floats in the user's units, with pixels in [−1, 1]."""
+        return as_floats(self.values.index_select(0, index), self.codec)
+
+    def take(self, index: Tensor, generator: Generator | None = None) -> Tensor:
+        """Rows as float32 in the model's units."""
+        z = self.codec.encode(self.read(index)).float()
+        return self.codec.fill(z, generator or stream("fill"))
 
     def spread_over(self, n: int) -> Tensor:
         """The indices of up to n distinct rows, the same each time, in random order."""
         return torch.randperm(len(self), generator=stream("spread"))[:n]
 
     def draw(self, n: int, generator: Generator) -> Tensor:
-        return self.take(torch.randint(len(self), (n,), generator=generator))
+        return self.take(torch.randint(len(self), (n,), generator=generator), generator)
 
     def deal(self, name: tuple[object, ...], first: int, n: int) -> Tensor:
         """Rows `first` onwards of a named shuffle. None repeats until all have been used."""
         order = torch.randperm(len(self), generator=stream(*name))
-        return self.take(order[torch.arange(first, first + n) % len(self)])
-
-    def on(self, device: torch.device) -> "Points":
-        """Move to a GPU if that takes at most a quarter of its free memory."""
-        fits = device.type == "cuda" and 4 * self.values.nbytes < torch.cuda.mem_get_info(device)[0]
-        labels = None if self.labels is None else self.labels.to(device)
-        return Points(self.values.to(device) if fits else self.values, labels)
+        return self.take(order[torch.arange(first, first + n) % len(self)], stream(*name, first))
 
     @cached_property
     def fingerprint(self) -> str:
         digest = sha256(repr(tuple(self.values.shape)).encode())
         for tensor in (self.values, self.labels):
             if tensor is not None:
-                digest.update(tensor.contiguous().cpu().numpy().data)
+                digest.update(tensor.contiguous().view(torch.uint8).numpy().data)
         return digest.hexdigest()[:16]
 
 
 @dataclass
 class Dataset:
+    """Training and held-out points, with the names of their classes and columns.
+
+    A `codec` is fitted to the training points, and encodes both sets.
+    """
+
     train: Points
     held_out: Points
     classes: list[str] = field(default_factory=list)
     columns: list[str] = field(default_factory=list)
-    units: Units = field(default_factory=Units)
+    codec: InitVar[Codec | None] = None
+    label: str | None = None  # The name of the column of classes.
     mixture: GaussianMixture | None = None  # The true distribution, where it is a mixture.
+    public: bool = False  # Whether its records may be shown in reports.
+
+    def __post_init__(self, codec: Codec | None) -> None:
+        if codec:
+            train = self.train = replace(self.train, codec=codec)
+            self.held_out = replace(self.held_out, codec=codec)
+            floats = train.values.is_floating_point()  # Others need a copy, so they are sampled.
+            codec.fit(
+                train.values if floats else train.read(train.spread_over(self.rows_in(2**26)))
+            )
 
     @property
-    def shape(self) -> list[int]:
-        return [*self.train.values.shape[1:]]
+    def images(self) -> bool:
+        return self.train.codec.images
 
-    def describe(self) -> dict[str, Any]:
-        """What a model of this data needs to know about it, as plain values."""
-        rows = max(2**20 // math.prod(self.shape), 16)
-        x = self.train.take(self.train.spread_over(rows)).double()
-        mean = x.mean([0, *range(2, x.ndim)], keepdim=True)[0]
-        shares = []
-        if self.train.labels is not None:
-            counts = self.train.labels.bincount(minlength=len(self.classes))
-            shares = (counts / len(self.train)).tolist()
-        return {
-            "shape": self.shape,
-            "columns": self.columns,
-            "classes": dict(zip(self.classes, shares, strict=True)),
-            "units": vars(self.units),
-            "mean": mean.tolist(),
-            "spread": max(float((x - mean).square().mean().sqrt()), 1e-3),
-            "fingerprint": self.train.fingerprint,
-        }
+    @cached_property
+    def shape(self) -> list[int]:
+        """Of one point, in the model's units."""
+        return [*self.train.take(torch.arange(1)).shape[1:]]
+
+    def rows_in(self, values: int) -> int:
+        return max(values // math.prod(self.train.values.shape[1:]), 16)
+
+    def in_units_of(self, spec: DataSpec) -> "Dataset":
+        """Under an earlier run's codec and, if it has all of these, its numbering of the classes."""
+        known = {name: i for i, name in enumerate(spec.classes)}
+        classes = [*known] if known.keys() >= {*self.classes} and self.classes else self.classes
+        numbers = torch.tensor([classes.index(name) for name in self.classes])
+        train, held_out = (
+            Points(p.values, None if p.labels is None else numbers[p.labels], spec.codec)
+            for p in (self.train, self.held_out)
+        )
+        return replace(self, train=train, held_out=held_out, classes=classes, mixture=self.mixture)
+
+    def spec(self) -> DataSpec:
+        train = self.train
+        z = train.take(train.spread_over(self.rows_in(2**20))).double()
+        require(
+            z.isfinite().all(),
+            f"The data is not finite once {type(train.codec).__name__} has encoded it.",
+        )
+        mean = z.mean([0, *range(2, z.ndim)], keepdim=True)[0]
+        classes = {}
+        if train.labels is not None:
+            shares = train.labels.bincount(minlength=len(self.classes)) / len(train)
+            classes = dict(zip(self.classes, shares.tolist(), strict=True))
+        return DataSpec(
+            shape=self.shape,
+            value_shape=[*train.values.shape[1:]],
+            codec=train.codec,
+            columns=self.columns,
+            label=self.label,
+            classes=classes,
+            mean=mean.tolist(),
+            spread=max(float((z - mean).square().mean().sqrt()), 1e-3),
+            fingerprint=train.fingerprint,
+        )
 
 
 def hold_out(*arrays: NDArray[Any]) -> int:
@@ -123,3 +162,9 @@ def hold_out(*arrays: NDArray[Any]) -> int:
     for array in arrays:
         array[leaving], array[returning] = array[returning], array[leaving]
     return n - count
+
+
+def split(points: Points) -> tuple[Points, Points]:
+    """Training and held-out points. It reorders the rows in place."""
+    cut = hold_out(*(x.numpy() for x in (points.values, points.labels) if x is not None))
+    return points[:cut], points[cut:]

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -21,11 +22,12 @@ class Toy(FlowData):
     """`size` training points, the same whatever the run's seed. `noise` is a Gaussian blur."""
 
     classes = 2
+    generated = True
     mixture: GaussianMixture | None = None
 
-    def __init__(self, size: int, noise: float) -> None:
-        super().__init__()
-        require_count("size", size, 4)
+    def __init__(self, size: int = 200_000, noise: float = 0.05, **loading: Any) -> None:
+        super().__init__(**loading)
+        require_count("size", size, 4, 10**7)
         require_number("noise", noise, 0)
         self.size, self.noise = size, noise
 
@@ -46,7 +48,8 @@ class Toy(FlowData):
     def load(self) -> Dataset:
         train = self.generate(self.size, stream("toy", "train"))
         held_out = self.generate(MAX_HELD_OUT, stream("toy", "held out"))
-        return Dataset(train, held_out, [*map(str, range(self.classes))], mixture=self.mixture)
+        classes = [*map(str, range(self.classes))]
+        return Dataset(train, held_out, classes, mixture=self.mixture, public=True)
 
 
 class GaussianRing(Toy):
@@ -54,10 +57,17 @@ class GaussianRing(Toy):
 
     mixture: GaussianMixture
 
-    def __init__(self, size: int, modes: int = 8, radius: float = 5.0, std: float = 1.0) -> None:
-        require_count("modes", modes)
+    def __init__(
+        self,
+        size: int = 200_000,
+        modes: int = 8,
+        radius: float = 5.0,
+        std: float = 1.0,
+        **loading: Any,
+    ) -> None:
+        require_count("modes", modes, most=10_000)
         require_number("std", std, 1e-6)
-        super().__init__(size, std)
+        super().__init__(size, std, **loading)
         self.classes = modes
         self.mixture = GaussianMixture(radius * circle(torch.arange(modes) * math.tau / modes), std)
 
@@ -70,12 +80,13 @@ class Moons(Toy):
 
     def __init__(
         self,
-        size: int,
+        size: int = 200_000,
         noise: float = 0.05,
         scale: float = 2.0,
         shift: tuple[float, float] = (-1, 0),
+        **loading: Any,
     ) -> None:
-        super().__init__(size, noise)
+        super().__init__(size, noise, **loading)
         require_number("scale", scale, 1e-6)
         require(len(shift) == 2, "shift takes two numbers, as in [-1,0].")
         self.scale, self.shift = scale, torch.tensor(shift)

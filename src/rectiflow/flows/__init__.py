@@ -1,13 +1,23 @@
 """The mathematics of flow matching, in plain torch. Time runs from source (0) to data (1)."""
 
+from rectiflow.flows.codecs import Codec, Identity, Pixels, Standardise
+from rectiflow.flows.conditions import Conditioning, Labels
 from rectiflow.flows.couplings import Coupling, Independent, OptimalTransport, Paired, Sinkhorn
-from rectiflow.flows.fields import change_scheduler, score
-from rectiflow.flows.flow import Flow, Normal
+from rectiflow.flows.fields import Guided, ModelField, change_scheduler, score
+from rectiflow.flows.flow import Flow
 from rectiflow.flows.likelihood import log_likelihood
 from rectiflow.flows.mixture import GaussianMixture
 from rectiflow.flows.model import VelocityModel
 from rectiflow.flows.needs import Need
-from rectiflow.flows.objectives import CFM, Batch, MeanFlow, Robust
+from rectiflow.flows.objectives import (
+    CFM,
+    Batch,
+    MeanFlow,
+    Objective,
+    Pairs,
+    Robust,
+    posterior_target,
+)
 from rectiflow.flows.paths import Bridge, GaussianPath, Interpolant, Path, conditional_field
 from rectiflow.flows.predictions import (
     DataPrediction,
@@ -36,8 +46,12 @@ from rectiflow.flows.schedulers import (
     VariancePreserving,
 )
 from rectiflow.flows.semidiscrete import Semidiscrete
+from rectiflow.flows.sources import Normal, Withheld
+from rectiflow.flows.spaces import Euclidean, Space
+from rectiflow.flows.spec import DataSpec
 from rectiflow.flows.straightness import straightness
 from rectiflow.flows.times import Grid, LogitNormal, Times, Uniform, UShaped
+from rectiflow.flows.traits import Traits
 
 __all__ = [
     "CFM",
@@ -46,29 +60,40 @@ __all__ = [
     "Adams",
     "Batch",
     "Bridge",
+    "Codec",
+    "Conditioning",
     "Cosine",
     "Coupling",
     "DataPrediction",
+    "DataSpec",
     "Dopri5",
+    "Euclidean",
     "Euler",
     "FixedStep",
     "Flow",
     "GaussianMixture",
     "GaussianPath",
     "Grid",
+    "Guided",
     "Heun",
+    "Identity",
     "Independent",
     "Interpolant",
+    "Labels",
     "Linear",
     "LogitNormal",
     "MeanFlow",
     "Midpoint",
+    "ModelField",
     "Need",
     "NoisePrediction",
     "Normal",
+    "Objective",
     "OptimalTransport",
     "Paired",
+    "Pairs",
     "Path",
+    "Pixels",
     "Polynomial",
     "Prediction",
     "Robust",
@@ -78,15 +103,20 @@ __all__ = [
     "Scheduler",
     "Semidiscrete",
     "Sinkhorn",
+    "Space",
+    "Standardise",
     "Times",
+    "Traits",
     "UShaped",
     "Uniform",
     "VariancePreserving",
     "VelocityModel",
     "VelocityPrediction",
+    "Withheld",
     "change_scheduler",
     "conditional_field",
     "log_likelihood",
+    "posterior_target",
     "score",
     "straightness",
 ]

@@ -5,8 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-from rectiflow.flows.kernels import linear
-
 # Up to each size of problem: the falling ε, in spreads of the cost, and the sweeps at each.
 WARM_STARTS: dict[float, tuple[list[float], int]] = {
     128: ([], 0),
@@ -28,7 +26,7 @@ def scaled_cost(x0: Tensor, x1: Tensor) -> Tensor:
     spread0, spread1 = (v.norm().clamp(min=1e-15) / len(v) ** 0.5 for v in (a, lengths))
     # Half the squared distance of the standardised clouds, less a constant for each row.
     offsets = lengths.square() * (-0.5 * spread0 / spread1)
-    cost = linear(a, b, offsets).div_(-spread0 * spread1)
+    cost = torch.addmm(offsets, a, b.T).div_(-spread0 * spread1)
     return cost.sub_(cost.amin(1, keepdim=True))
 
 

@@ -4,6 +4,8 @@ A coupling returns indices, so `x1[index]` pairs with x0 and labels follow their
 labels it matches within each class, which leaves every class's noise standard normal.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Generator, Tensor
 
@@ -22,18 +24,35 @@ class Coupling:
     needs: tuple[Need, ...] = ()
     independent = False
     by_row = False
-    on_host = (
-        False  # Whether training draws its pairs on the CPU, while a GPU takes the last steps.
-    )
+    whole = False  # Whether it is fitted to the whole data set, which its indices then refer to.
+    state: dict[str, Tensor]
 
     def __init__(self, pool: int | None = None) -> None:
         if pool is not None:
-            require_count("coupling.pool", pool)
-            require(pool <= MAX_POOL, f"coupling.pool is at most {MAX_POOL:,}, not {pool:,}.")
+            require_count("coupling.pool", pool, most=MAX_POOL)
         self.pool = pool
 
+    @property
+    def matches(self) -> bool:
+        """Whether it solves a problem for each pool."""
+        return not (self.independent or self.by_row or self.whole)
+
+    def check_pool(self, n: int) -> None:
+        require(
+            not self.matches or (self.pool or n) <= MAX_POOL,
+            f"A coupling matches at most {MAX_POOL:,} points at a time, not {n:,}: lower"
+            " batch_size, or set coupling.pool.",
+        )
+
+    def fit(self, data: Tensor, label: Tensor | None, draw: Callable[[int], Tensor]) -> float:
+        """If `whole`, fill `state` from data of shape (n, ...), and return the χ² of its use."""
+        raise NotImplementedError
+
     def match(self, x0: Tensor, x1: Tensor, u: Tensor) -> Tensor:
-        """For each x0, an index into x1. u holds a uniform random number for each x0."""
+        """For each row of x0, an index into x1: shape (n,), from two of shape (n, ...).
+
+        u, of shape (n,), holds a uniform random number for each row.
+        """
         return torch.arange(len(x0), device=x0.device)
 
     def __call__(
@@ -43,9 +62,11 @@ class Coupling:
         label: Tensor | None = None,
         generator: Generator | None = None,
     ) -> Tensor:
+        """Indices of shape (n,) into x1, matched within each pool and each value of `label`."""
         index = torch.arange(len(x0), device=x0.device)
-        if self.independent or self.by_row:
+        if not self.matches:
             return index
+        self.check_pool(len(x0))
         groups = [*index.split(self.pool or len(x0))]
         if label is not None:
             groups = [rows[label[rows] == c] for rows in groups for c in label[rows].unique()]
@@ -69,8 +90,6 @@ class Paired(Coupling):
 
 class OptimalTransport(Coupling):
     """Exact minibatch OT: the cheapest permutation. Tong et al., arXiv 2302.00482."""
-
-    on_host = True
 
     def match(self, x0: Tensor, x1: Tensor, u: Tensor) -> Tensor:
         return optimal_assignment(x0, x1)

@@ -1,55 +1,58 @@
 """Velocity fields as samplers see them: functions of (x, t), with t of shape (n,)."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from rectiflow.flows.conditions import Condition, rows_of
 from rectiflow.flows.paths import Path
 from rectiflow.flows.schedulers import Schedule, off_zero, per_sample
+from rectiflow.flows.spaces import EUCLIDEAN, Space
 
 Field = Callable[[Tensor, Tensor], Tensor]
 
 
-class ModelField:
-    """A model with its labels bound. It counts network evaluations per sample in `nfe`.
+@dataclass
+class Guided:
+    """Classifier-free guidance, v∅ + w (v − v∅). Ho and Salimans, arXiv 2207.12598.
 
-    Classifier-free guidance (Ho and Salimans, arXiv 2207.12598) is v∅ + w (v_label − v∅), so w = 1
-    is plain conditional sampling. Label −1 stands for ∅.
+    `blank` is the single row of the condition that stands for ∅.
     """
 
-    def __init__(
-        self,
-        model: Callable[..., Tensor],
-        label: Tensor | None = None,
-        guidance: float = 1.0,
-        averages: bool = False,
-        batch_size: int = 2**31,
-    ) -> None:
-        self.model, self.label, self.guidance = model, label, guidance
-        self.averages, self.batch_size = averages, batch_size
-        self.nfe = 0
+    model: Callable[..., Tensor]
+    blank: Condition
+    weight: float
+    evaluations = 2
+
+    def __call__(self, x: Tensor, t: Tensor, **condition: Tensor) -> Tensor:
+        blank = {name: value.expand_as(condition[name]) for name, value in self.blank.items()}
+        free = self.model(x, t, **condition | blank)
+        return free.lerp(self.model(x, t, **condition), self.weight)
+
+
+@dataclass
+class ModelField:
+    """A model with its condition, of one row or n, bound. It counts evaluations in `nfe`."""
+
+    model: Callable[..., Tensor]
+    condition: Condition | None = None
+    averages: bool = False
+    batch_size: int = 2**31
+    space: Space = EUCLIDEAN
+    nfe: int = 0
 
     def __call__(self, x: Tensor, t: Tensor, span: float = 0.0) -> Tensor:
         """The velocity at t or, from a MeanFlow model, its average over [t, t + span]."""
-        condition = {"span": torch.full_like(t, span)} if self.averages else {}
-        if self.label is None:
-            return self.evaluate(x, t, **condition)
-        label = self.label.expand(len(x))
-        v = self.evaluate(x, t, label=label, **condition)
-        if self.guidance == 1:
-            return v
-        free = self.evaluate(x, t, label=torch.full_like(label, -1), **condition)
-        return free.lerp(v, self.guidance)
-
-    def evaluate(self, x: Tensor, t: Tensor, **condition: Tensor) -> Tensor:
-        self.nfe += 1
+        self.nfe += getattr(self.model, "evaluations", 1)
+        condition = {k: c.expand(len(x), *c.shape[1:]) for k, c in (self.condition or {}).items()}
+        if self.averages:
+            condition["span"] = torch.full_like(t, span)
         if len(x) <= self.batch_size:
             return self.model(x, t, **condition)
         parts = [slice(i, i + self.batch_size) for i in range(0, len(x), self.batch_size)]
-        return torch.cat(
-            [self.model(x[i], t[i], **{key: c[i] for key, c in condition.items()}) for i in parts]
-        )
+        return torch.cat([self.model(x[i], t[i], **rows_of(condition, i)) for i in parts])
 
 
 def end_points(s: Schedule, x: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
@@ -59,7 +62,10 @@ def end_points(s: Schedule, x: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def score(path: Path, x: Tensor, t: Tensor, v: Tensor) -> Tensor:
-    """∇ log p_t(x) = −E[noise | x] / s, from the marginal velocity v of a Gaussian path."""
+    """∇ log p_t(x) = −E[noise | x] / s, from the marginal velocity v of a Gaussian path.
+
+    x, v and the result have shape (n, ...), and t has shape (n,).
+    """
     s = path.gaussian_form(per_sample(t, x))
     return -end_points(s, x, v)[0] / s.beta
 

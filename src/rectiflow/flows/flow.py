@@ -1,132 +1,170 @@
 """A trained flow, as its user sees it: sample, transport, invert, log_prob."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import pathlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, runtime_checkable
+from os import PathLike
+from typing import Any, Self
 
 import torch
 from torch import Generator, Tensor
 
-from rectiflow.errors import Refused, require, require_count, require_number
-from rectiflow.flows.fields import ModelField, change_scheduler
+from rectiflow.errors import Refused, require, require_count
+from rectiflow.flows.conditions import Condition, moved_to, rows_of
+from rectiflow.flows.fields import Guided, ModelField, change_scheduler
 from rectiflow.flows.likelihood import log_likelihood
 from rectiflow.flows.model import VelocityModel
-from rectiflow.flows.needs import Need, check
+from rectiflow.flows.needs import SCORE, Need, check
+from rectiflow.flows.objectives import MAX_POSTERIOR_DIMENSION
 from rectiflow.flows.paths import Path
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.samplers import Dopri5, Euler, Midpoint, Sampler
-from rectiflow.flows.units import Units
+from rectiflow.flows.saving import save_flow
+from rectiflow.flows.schedulers import per_sample
+from rectiflow.flows.sources import FiniteSource, Source, chunk_size
+from rectiflow.flows.spec import DataSpec, as_tensor
+from rectiflow.flows.traits import Traits
+from rectiflow.limits import require_memory
 
-Label = int | str | Sequence[int | str] | Tensor | None
-
-
-class Source(Protocol):
-    def draw(self, n: int, generator: Generator) -> Tensor: ...
-
-
-@runtime_checkable
-class FiniteSource(Protocol):
-    def deal(self, name: tuple[object, ...], first: int, n: int) -> Tensor:
-        """Points `first` onwards of a named shuffle, so that none repeats until all are used."""
-
-
-@dataclass
-class Normal:
-    """The standard normal source."""
-
-    shape: Sequence[int]
-
-    def draw(self, n: int, generator: Generator) -> Tensor:
-        return torch.randn(n, *self.shape, generator=generator, device=generator.device)
-
-
-def chunk_size(shape: Sequence[int]) -> int:
-    """Samples are drawn in chunks of this many, each from its own random stream.
-
-    So sample i is the same whatever the total, the batch size or the number of processes.
-    """
-    return 2048 if math.prod(shape) <= 256 else 128
+Given = Mapping[str, Any] | None
 
 
 @dataclass
 class Flow:
+    """Points go in as tensors, arrays or DataFrames of shape (n, ...), in the user's units.
+
+    `label` is a class's name, a name for each point, or a tensor of class indices. `given` holds
+    any other tensors that the network takes, by name, each with one row or n.
+    """
+
     model: VelocityModel
-    shape: Sequence[int]
+    data: DataSpec
     source: Source
     sampler: Sampler
-    facts: frozenset[Need]
-    units: Units
-    source_units: Units
-    classes: dict[str, float]  # Each class's share of the data.
+    traits: Traits
+    source_data: DataSpec | None = None  # None where the source is noise.
     guidance: float = 1.0
-    unconditional: bool = True  # Whether training ever left the label out.
-    averages: bool = False  # Whether the model is a MeanFlow.
-    jumps: int | None = None  # The k of a model distilled to k steps.
     sampling_path: Path | None = None  # Set to sample under another scheduler.
-    bfloat16: bool = False
-    batch_size: int = 2**31
+    batch_size: int = 2**31  # The most rows in one call of the network.
+    run: pathlib.Path | None = None
+
+    @property
+    def shape(self) -> list[int]:
+        """Of one point, in the model's units."""
+        return self.data.shape
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of a table's modelled columns, in the order that tensors have them."""
+        return [*self.data.columns]
 
     @property
     def device(self) -> torch.device:
         return self.model.mean.device
 
+    @property
+    def origin(self) -> DataSpec:
+        """The source's end of the flow."""
+        return self.source_data or DataSpec(self.shape, self.shape)
+
+    @property
+    def posterior_helps(self) -> bool:
+        """Whether posterior targets are exact for this flow, and have less variance."""
+        return self.traits.facts >= {*SCORE} and math.prod(self.shape) <= MAX_POSTERIOR_DIMENSION
+
+    def to(self, device: torch.device | str) -> Self:
+        self.model.to(device)
+        return self
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write a new folder that `rectiflow.load` opens. It holds no training data."""
+        save_flow(self, pathlib.Path(folder).expanduser())
+
     def sample(
         self,
         n: int,
         seed: int = 0,
-        label: Label = None,
+        label: Any = None,
         guidance: float | None = None,
         sampler: Sampler | None = None,
+        given: Given = None,
     ) -> Tensor:
-        """n samples in the data's own units. With no label, classes follow the data's shares."""
-        require_count("n", n)
-        labels, size = self.labels(label, n), chunk_size(self.shape)
-        chunks = []
-        for first in range(0, n, size):
-            x0, drawn, generator = self.start((seed,), first, n)
-            wanted = drawn if labels is None else labels[first : first + size]
-            chunks.append(self.solve(x0, wanted, generator, sampler, guidance)[0])
-        return self.decode(torch.cat(chunks))
+        """Samples of shape (n, ...). With no label, classes follow the data's shares."""
+        return torch.cat([x for x, _ in self._samples(n, seed, label, guidance, sampler, given)])
+
+    def sample_table(self, n: int, seed: int = 0, label: Any = None, **options: Any) -> Any:
+        """`sample` as a DataFrame under the user's column names, with each row's class."""
+        import pandas as pd
+
+        require(len(self.data.value_shape) == 1, "This flow's points are not rows: use sample().")
+        chunks, conditions = zip(*self._samples(n, seed, label, **options), strict=True)
+        table = pd.DataFrame(torch.cat(chunks).cpu().numpy(), columns=self.columns or None)
+        if names := [name for c in conditions for name in self.model.conditioning.names(c) or ()]:
+            table[self.data.label or "label"] = names
+        return table
 
     def transport(
-        self, x0: Tensor, label: Label = None, sampler: Sampler | None = None, seed: int = 0
+        self,
+        x0: Any,
+        label: Any = None,
+        sampler: Sampler | None = None,
+        seed: int = 0,
+        given: Given = None,
     ) -> Tensor:
-        """Carry points of the source to the data."""
-        parts = self._parts(x0, self.source_units, label, seed)
-        return self.units.decode(torch.cat([self.solve(*part, sampler)[0] for part in parts]))
+        """Carry points of the source to the data. It is differentiable in x0."""
+        parts = self._parts(x0, self.origin, label, given, seed)
+        ends = [self.solve(self.origin.encode(x), c, g, sampler)[0] for x, c, g in parts]
+        return self.data.decode(torch.cat(ends))
 
-    def invert(self, x1: Tensor, label: Label = None, sampler: Sampler | None = None) -> Tensor:
-        """Carry data points back to the source."""
-        check("Inversion", [Need.VELOCITY], self.facts)
-        sampler = sampler or self.backward_sampler
-        parts = self._parts(x1, self.units, label)
-        ends = [self.solve(*part, sampler, backwards=True)[0] for part in parts]
-        return self.source_units.decode(torch.cat(ends))
+    def invert(
+        self, x1: Any, label: Any = None, sampler: Sampler | None = None, given: Given = None
+    ) -> Tensor:
+        """Carry data points back to the source. It is differentiable in x1."""
+        check("Inversion", [Need.VELOCITY], self.traits.facts)
+        solve = partial(self.solve, sampler=sampler or self.backward_sampler, backwards=True)
+        parts = self._parts(x1, self.data, label, given)
+        return self.origin.decode(
+            torch.cat([solve(self.data.encode(x), c)[0] for x, c, _ in parts])
+        )
 
     def log_prob(
-        self, x1: Tensor, label: Label = None, sampler: Sampler | None = None, seed: int = 0
+        self,
+        x1: Any,
+        label: Any = None,
+        sampler: Sampler | None = None,
+        seed: int = 0,
+        given: Given = None,
     ) -> Tensor:
-        """The log density in the data's own units."""
-        check("The likelihood", [Need.VELOCITY, Need.NORMAL_SOURCE], self.facts)
-        values = [
-            log_likelihood(self.field(labels, 1.0, precise=True), z, sampler or Dopri5(), generator)
-            for z, labels, generator in self._parts(x1, self.units, label, seed)
-        ]
-        return torch.cat(values) - self.units.log_volume
+        """The log density in the data's own units, of shape (n,). It is differentiable in x1."""
+        check("The likelihood", [Need.VELOCITY, Need.NORMAL_SOURCE], self.traits.facts)
+        values = []
+        for x, condition, generator in self._parts(x1, self.data, label, given, seed):
+            stretch = self.data.codec.to(x.device).log_determinant(x)
+            field, z = self.field(condition, 1.0, precise=True), self.data.encode(x)
+            values.append(
+                log_likelihood(field, z, sampler or Dopri5(), generator) + stretch.float()
+            )
+        return torch.cat(values)
 
-    def velocity(self, x: Tensor, t: Tensor, label: Label = None) -> Tensor:
-        """v(x, t) in the data's own units, for t of shape (n,)."""
-        check("velocity()", [Need.VELOCITY], self.facts)
+    def velocity(self, x: Any, t: Any, label: Any = None, given: Given = None) -> Tensor:
+        """v(x, t), shaped like x, for t of shape (n,). Its integral is `transport`.
+
+        The units pass evenly from the source's at t = 0 to the data's at t = 1.
+        """
+        check("velocity()", [Need.VELOCITY], self.traits.facts)
+        points, x = x, self.data.values(x).to(self.device)
+        t = as_tensor(t).to(self.device, torch.float32)
         require(t.shape == x.shape[:1], f"t must have shape ({len(x)},), not {tuple(t.shape)}.")
-        z = self._encode(x, self.units)
-        velocity = self.field(self.labels(label, len(x)), precise=True)
-        return self.units.stretch(velocity(z, t.to(z)))
-
-    def decode(self, z: Tensor) -> Tensor:
-        """The model's end points as samples: in the data's units, with images in [−1, 1]."""
-        return z.clamp(-1, 1) if len(self.shape) == 3 else self.units.decode(z)
+        (shift0, scale0), (shift1, scale1) = (
+            end.codec.to(self.device).affine(x) for end in (self.origin, self.data)
+        )
+        share = per_sample(t, x)
+        shift, scale = shift0 + share * (shift1 - shift0), scale0 + share * (scale1 - scale0)
+        z = (x - shift) / scale.where(scale > 0, torch.inf)
+        field = self.field(self.condition(len(x), label, given, points), precise=True)
+        return shift1 - shift0 + (scale1 - scale0) * z + scale * field(z.float(), t)
 
     @property
     def backward_sampler(self) -> Sampler:
@@ -136,41 +174,43 @@ class Flow:
 
     def start(
         self, name: tuple[object, ...], first: int, total: int
-    ) -> tuple[Tensor, Tensor | None, Generator]:
-        """The source points and labels of the chunk that begins at sample `first` of a stream."""
+    ) -> tuple[Tensor, Condition, Generator]:
+        """The source points and conditions of the chunk from sample `first` of a stream."""
         size, generator = chunk_size(self.shape), stream(*name, first)
         if isinstance(self.source, FiniteSource):
             x0 = self.source.deal(name, first, size)
         else:
             x0 = self.source.draw(size, generator)
-        x0 = x0[: total - first].to(self.device)
-        if not self.classes:
-            return x0, None, generator
-        shares = torch.tensor([*self.classes.values()])
-        label = torch.multinomial(shares, size, replacement=True, generator=generator)
-        return x0, label[: len(x0)].to(self.device), generator
+        condition = rows_of(self.model.conditioning.draw(size, generator), slice(total - first))
+        return x0[: total - first].to(self.device), moved_to(condition, self.device), generator
 
     def field(
-        self, label: Tensor | None, guidance: float | None = None, precise: bool = False
+        self,
+        condition: Condition | None = None,
+        guidance: float | None = None,
+        precise: bool = False,
     ) -> ModelField:
-        """The velocity field in the model's units."""
-        guidance = self.guidance if guidance is None else guidance
-        self.check_guidance(guidance)
-        if label is None and self.classes:
-            require(
-                self.unconditional, "This model was trained with label_dropout=0: give a label."
-            )
-            label = torch.tensor(-1, device=self.device)
-        model: Callable[..., Tensor] = partial(self.model, bfloat16=self.bfloat16 and not precise)
+        """The velocity field in the model's units. `precise` keeps the network in float32."""
+        blank, condition = self.model.conditioning.blank(), condition or {}
+        weight = self.traits.guidance_left(self.guidance if guidance is None else guidance, blank)
+        require(
+            condition or blank is not None,
+            "This model was trained with label_dropout=0: give a label.",
+        )
+        blank = moved_to(blank or {}, self.device)
+        model: Callable[..., Tensor] = partial(self.model, bfloat16=False if precise else None)
         if self.sampling_path:
             model = change_scheduler(model, self.model.path, self.sampling_path)
-        return ModelField(model, label, guidance, self.averages, self.batch_size)
+        if weight != 1 and blank.keys() & condition.keys():
+            model = Guided(model, blank, weight)
+        return ModelField(
+            model, blank | condition, self.model.averages, self.batch_size, self.model.space
+        )
 
-    @torch.no_grad()
     def solve(
         self,
         x: Tensor,
-        label: Tensor | None,
+        condition: Condition,
         generator: Generator | None = None,
         sampler: Sampler | None = None,
         guidance: float | None = None,
@@ -178,55 +218,50 @@ class Flow:
     ) -> tuple[Tensor, int]:
         """The other end of each trajectory in the model's units, and the counted NFE."""
         sampler = sampler or self.sampler
-        self.check_sampler(sampler)
-        velocity = self.field(label, guidance, precise=sampler.adaptive)
-        return sampler(velocity, x, generator, backwards), velocity.nfe
+        self.traits.check_sampler(sampler)
+        with torch.set_grad_enabled(x.requires_grad and torch.is_grad_enabled()):
+            velocity = self.field(condition, guidance, sampler.adaptive or x.requires_grad)
+            return sampler(velocity, x, generator, backwards), velocity.nfe
 
-    def check_sampler(self, sampler: Sampler) -> None:
-        k = self.jumps
-        if k is None:
-            check(f"The {type(sampler).__name__} sampler", sampler.needs, self.facts)
-        elif not (isinstance(sampler, Euler) and (sampler.steps, sampler.warp) == (k, 1)):
-            raise Refused(
-                f"This model is distilled to {k} uniform Euler step(s), and no other sampler has a"
-                " meaning for it: leave the sampler out, or choose an earlier round."
-            )
+    def condition(self, n: int, label: Any, given: Given = None, points: Any = None) -> Condition:
+        """What the user asked for, with n rows. A DataFrame of points may bring its own labels."""
+        conditioning = self.model.conditioning
+        labelled = self.data.label in getattr(points, "columns", ())
+        if label is None and labelled and conditioning.blank() != {}:
+            label = points[self.data.label]
+        asked = {} if label is None else conditioning.read(label)
+        for name, values in (given or {}).items():
+            value = torch.atleast_1d(as_tensor(values))
+            asked[name] = value.float() if value.is_floating_point() else value
+        for name, value in asked.items():
+            if len(value) not in (1, n):
+                raise Refused(f"Give one {name}, or one for each of the {n} samples.")
+        return {k: v.to(self.device).expand(n, *v.shape[1:]) for k, v in asked.items()}
 
-    def check_guidance(self, guidance: float) -> None:
-        require_number("guidance", guidance, 0)
-        require(
-            guidance == 1 or (self.classes and self.unconditional),
-            "Guidance needs a model trained with conditional=true and label_dropout above 0.",
-        )
-
-    def labels(self, label: Label, n: int) -> Tensor | None:
-        """Class indices for n samples, from one name, a name for each, or a tensor of indices."""
-        if label is None:
-            return None
-        require(self.classes, "This model takes no label: train one with conditional=true.")
-        index = {name: i for i, name in enumerate(self.classes)}
-        if isinstance(label, Tensor):
-            require(0 <= label.min() <= label.max() < len(index), "A class index is out of range.")
-            found = label.long().flatten()
-        else:
-            names = [str(label)] if isinstance(label, int | str) else [*map(str, label)]
-            for name in set(names) - set(index):
-                raise Refused(f"There is no class {name!r}. The classes are {', '.join(index)}.")
-            found = torch.tensor([index[name] for name in names])
-        require(len(found) in (1, n), f"Give one label, or one for each of the {n} samples.")
-        return found.expand(n).to(self.device)
-
-    def _encode(self, x: Tensor, units: Units) -> Tensor:
-        expected = ", ".join(map(str, self.shape))
-        fits = len(x) > 0 and [*x.shape[1:]] == [*self.shape]
-        require(fits, f"Points must have shape (n, {expected}), not {tuple(x.shape)}.")
-        return units.encode(x.to(self.device))
+    def _samples(
+        self,
+        n: int,
+        seed: int,
+        label: Any,
+        guidance: float | None = None,
+        sampler: Sampler | None = None,
+        given: Given = None,
+    ) -> Iterator[tuple[Tensor, Condition]]:
+        require_count("n", n)
+        advice = "Lower n, or write them to a file with `rectiflow sample`."
+        require_memory(f"{n:,} samples", 8 * n * math.prod(self.data.value_shape), advice)
+        asked, size = self.condition(n, label, given), chunk_size(self.shape)
+        for first in range(0, n, size):
+            x0, condition, generator = self.start((seed,), first, n)
+            condition |= rows_of(asked, slice(first, first + size))
+            z, _ = self.solve(x0, condition, generator, sampler, guidance)
+            yield self.data.decode(z), condition
 
     def _parts(
-        self, x: Tensor, units: Units, label: Label, seed: int = 0
-    ) -> Iterator[tuple[Tensor, Tensor | None, Generator]]:
-        labels, size = self.labels(label, len(x)), chunk_size(self.shape)
-        for first in range(0, max(len(x), 1), size):
+        self, points: Any, end: DataSpec, label: Any, given: Given, seed: int = 0
+    ) -> Iterator[tuple[Tensor, Condition, Generator]]:
+        x, size = end.values(points), chunk_size(self.shape)
+        asked = self.condition(len(x), label, given, points)
+        for first in range(0, len(x), size):
             part = slice(first, first + size)
-            z = self._encode(x[part], units)
-            yield z, None if labels is None else labels[part], stream(seed, "given", first)
+            yield x[part].to(self.device), rows_of(asked, part), stream(seed, "given", first)

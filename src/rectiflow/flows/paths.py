@@ -26,13 +26,16 @@ class Path:
         return self.scheduler(t)
 
     def blur(self, t: Tensor) -> tuple[Tensor, Tensor] | None:
-        """γ and γ', or None where γ = 0."""
+        """γ and γ', each shaped like t, or None where γ = 0."""
         return None
 
     def __call__(
         self, x0: Tensor, x1: Tensor, t: Tensor, generator: Generator | None = None
     ) -> tuple[Tensor, Tensor]:
-        """A point x_t on the path, and its velocity: the regression target."""
+        """A point x_t on the path, and its velocity: the regression target.
+
+        x0, x1 and both results have shape (n, ...), and t has shape (n,).
+        """
         t = per_sample(t, x1)
         alpha, beta, d_alpha, d_beta = self.schedule(t)
         x, target = alpha * x1 + beta * x0, d_alpha * x1 + d_beta * x0

@@ -19,7 +19,7 @@ from rectiflow.flows.schedulers import Schedule, off_zero
 class Prediction(ABC):
     @abstractmethod
     def __call__(self, s: Schedule, sigma0: Tensor, sigma1: Tensor) -> tuple[Tensor, Tensor]:
-        """The skip and the gain."""
+        """The skip and the gain, each shaped like the schedule. The spreads are scalars."""
 
 
 class VelocityPrediction(Prediction):

@@ -1,5 +1,7 @@
 """Random streams named by what they are for, so that no stream depends on what ran before it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import blake2b
 
 import torch
@@ -11,8 +13,16 @@ def seed_of(*name: object) -> int:
 
 
 def stream(*name: object, device: torch.device | str = "cpu") -> Generator:
-    """The generator for a name such as (seed, "train", round, block)."""
+    """The generator for a name such as (seed, "train", round, step)."""
     return Generator(device).manual_seed(seed_of(*name))
+
+
+@contextmanager
+def seeded(*name: object) -> Iterator[None]:
+    """For code that draws from torch's global generator, whose state is then put back."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed_of(*name))
+        yield
 
 
 def uniform(n: int, generator: Generator | None) -> Tensor:

@@ -16,6 +16,7 @@ from rectiflow.flows.needs import SCORE, Need
 from rectiflow.flows.paths import Path
 from rectiflow.flows.randomness import normal_like
 from rectiflow.flows.schedulers import per_sample
+from rectiflow.flows.spaces import space_of
 
 
 def at(t: float, x: Tensor) -> Tensor:
@@ -36,14 +37,15 @@ class Sampler(ABC):
     @abstractmethod
     def __call__(
         self, field: Field, x: Tensor, generator: Generator | None = None, backwards: bool = False
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Carry x of shape (n, ...) along `field(x, t)` from t = 0 to 1, or back."""
 
 
 class OnGrid(Sampler):
     """Steps along t = 1 − (1 − i/steps)^warp. A warp above 1 is finer near the data."""
 
     def __init__(self, steps: int = 50, warp: float = 1.0) -> None:
-        require_count("sampler.steps", steps)
+        require_count("sampler.steps", steps, most=10**6)
         require_number("sampler.warp", warp, 0.01, 100)
         self.steps, self.warp = steps, warp
 
@@ -59,7 +61,7 @@ class FixedStep(OnGrid):
     def step(
         self, field: Field, x: Tensor, t: float, h: float, generator: Generator | None
     ) -> Tensor:
-        """Move x from time t to t + h."""
+        """Move x of shape (n, ...) from time t to t + h."""
 
     def trajectory(
         self, field: Field, x: Tensor, generator: Generator | None = None, backwards: bool = False
@@ -67,7 +69,7 @@ class FixedStep(OnGrid):
         """Yield the state at each grid time, from the first to the last."""
         yield x
         for t, end in pairwise(self.grid(backwards)):
-            x = self.step(field, x, t, end - t, generator)
+            x = space_of(field).project(self.step(field, x, t, end - t, generator))
             yield x
 
     def __call__(
@@ -136,8 +138,8 @@ class Adams(OnGrid):
             if end == grid[-1]:
                 break
             times, slopes = [*times, end], [*slopes, field(predicted, at(end, x))]
-            x = moved(x, quadrature(times, t, end), slopes)
-        return predicted
+            x = space_of(field).project(moved(x, quadrature(times, t, end), slopes))
+        return space_of(field).project(predicted)
 
 
 def quadrature(times: Sequence[float], start: float, end: float) -> list[float]:
@@ -195,7 +197,7 @@ class Dopri5(Sampler):
                 )
             v = field(x, t.to(x.dtype).clamp(0, 1).expand(len(x)))
             if not v.isfinite().all():
-                raise Failed(f"dopri5 met a velocity that is not finite at t = {float(t):.3g}.")
+                raise Failed(f"dopri5 met a velocity that is not finite at t = {t.item():.3g}.")
             return v
 
         def worst(error: Tensor) -> Tensor:
@@ -207,4 +209,4 @@ class Dopri5(Sampler):
         states: Tensor = odeint(
             slope, x, times, rtol=self.tolerance, atol=self.tolerance, options=options
         )
-        return states[-1]
+        return space_of(field).project(states[-1])

@@ -39,7 +39,8 @@ def off_zero(x: Tensor) -> Tensor:
 
 class Scheduler(ABC):
     @abstractmethod
-    def __call__(self, t: Tensor) -> Schedule: ...
+    def __call__(self, t: Tensor) -> Schedule:
+        """The weights and their derivatives at times of any shape."""
 
 
 class Linear(Scheduler):

@@ -26,6 +26,8 @@ class Semidiscrete(Coupling):
     Data with more than `dimensions` coordinates is matched on its leading principal components.
     """
 
+    whole = True
+
     def __init__(
         self,
         neighbours: float = 16,
@@ -36,14 +38,18 @@ class Semidiscrete(Coupling):
         super().__init__()
         require_number("coupling.neighbours", neighbours, 1)
         require_count("coupling.dimensions", dimensions)
-        require_count("coupling.iterations", iterations)
+        require_count("coupling.iterations", iterations, most=10**6)
         require_number("coupling.tolerance", tolerance, 0)
         self.neighbours, self.dimensions = neighbours, dimensions
         self.iterations, self.tolerance = iterations, tolerance
-        self.state: dict[str, Tensor] = {}
+        self.state = {}
 
     def fit(self, data: Tensor, label: Tensor | None, draw: Callable[[int], Tensor]) -> float:
         """Fit the potentials, and return how unevenly the points are used, as a χ² divergence."""
+        require(
+            len(data) <= MAX_POINTS,
+            f"coupling=semidiscrete takes at most {MAX_POINTS:,} training points: use coupling=ot.",
+        )
         y = data.flatten(1) - data.flatten(1).mean(0)
         axes = torch.linalg.eigh(y.T @ y).eigenvectors[:, -self.dimensions :].contiguous()
         y = y @ axes

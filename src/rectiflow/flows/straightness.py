@@ -25,7 +25,7 @@ class Geometry(NamedTuple):
 
 
 def straightness(field: Field, x0: Tensor, steps: int = 50) -> Geometry:
-    """Follow x0 for `steps` midpoint steps, taking each step's chord as its velocity."""
+    """Follow x0 of shape (n, ...) for `steps` midpoint steps, whose chords are its velocities."""
     # float64, because S is a small difference of large numbers once a flow is straight.
     states = (x.flatten(1).double() for x in Midpoint(steps).trajectory(field, x0))
     chord = energy = x0.new_zeros(())

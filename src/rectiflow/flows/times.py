@@ -12,7 +12,8 @@ from rectiflow.flows.randomness import uniform
 
 class Times(ABC):
     @abstractmethod
-    def quantile(self, u: Tensor) -> Tensor: ...
+    def quantile(self, u: Tensor) -> Tensor:
+        """Times of shape (n,), from uniform numbers of that shape."""
 
     def __call__(self, n: int, generator: Generator | None = None) -> Tensor:
         return self.quantile(uniform(n, generator))

@@ -1,5 +1,6 @@
 """Feature extractors. Each takes uint8 images and works in float32, whatever training uses."""
 
+import re
 from abc import ABC, abstractmethod
 from hashlib import sha256
 from pathlib import Path
@@ -21,7 +22,12 @@ class Features(nn.Module, ABC):
     batch_size = 16
 
     @abstractmethod
-    def extract(self, images: Tensor) -> Tensor: ...
+    def extract(self, images: Tensor) -> Tensor:
+        """Features of shape (n, d), from images of shape (n, C, H, W)."""
+
+    def classify(self, features: Tensor) -> Tensor | None:
+        """Each image's class index, if this extractor knows the data's classes."""
+        return None
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:
@@ -76,9 +82,13 @@ class DINOv2(Features):
 
     metric, suffix = "fd_dinov2", "_dinov2"
 
-    def __init__(self, name: str = "facebook/dinov2-small", size: int = 224) -> None:
+    def __init__(
+        self, name: str = "facebook/dinov2-small", size: int = 224, trusted: bool = True
+    ) -> None:
         super().__init__()
-        require_count("features.size", size, 14)
+        known = trusted or re.fullmatch(r"facebook/dinov2-\w+", name)
+        require(known, f"This run loads {name}. If you trust it, add trust=true.")
+        require_count("features.size", size, 14, 2048)
         require(size % 14 == 0, f"features.size must be a multiple of 14, not {size}.")
         transformers = extra("transformers", "pretrained")
         transformers.logging.disable_progress_bar()

@@ -1,18 +1,18 @@
 """Real images in an extractor's features, cached by the content of both."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from rectiflow.data.arrays import mapped, write_header
+from rectiflow.data.npy import mapped, write_rows
 from rectiflow.data.points import Dataset, Points, to_bytes
-from rectiflow.files import cache_folder, replacing, write
+from rectiflow.files import cache_folder, reading, write
 from rectiflow.metrics.features import Features
 from rectiflow.metrics.frechet import Gaussian, Moments, factorise, frechet_distance
 from rectiflow.metrics.neighbours import covered, kernel_distance, nearest
@@ -62,9 +62,13 @@ class Reference:
         return features.cpu()
 
     def prepare(
-        self, floor_count: int, share_out: Map, gather: Callable[[bool], list[bool]]
+        self,
+        floor_count: int,
+        share_out: Map,
+        gather: Callable[[bool], list[bool]],
+        writes: bool = True,
     ) -> None:
-        """Fill the cache, with the work shared among the processes."""
+        """Fill the cache, sharing the work among the processes. One on each machine `writes`."""
 
         def cached(points: Points, rows: Tensor) -> Path:
             key = repr((points.fingerprint, len(rows), self.extractor)).encode()
@@ -72,24 +76,26 @@ class Reference:
             if not all(gather(file.exists())):  # Machines may each have their own cache.
                 chunks = share_out(
                     "real features",
-                    lambda first: self.embed(points.take(rows[first : first + CHUNK])),
+                    lambda first: self.embed(points.read(rows[first : first + CHUNK])),
                     range(0, len(rows), CHUNK),
                 )
-                with replacing(file) as out:
-                    for i, chunk in enumerate(chunks):
-                        if i == 0:
-                            write_header(out, np.float32, (len(rows), chunk.shape[1]))
-                        out.write(chunk.numpy().tobytes())
+                if writes:
+                    write_rows(file, (chunk.numpy() for chunk in chunks), len(rows))
+                deque(chunks, 0)
+                gather(True)
             return file
 
         held_out = self.data.held_out
-        self.held_out = mapped(cached(held_out, held_out.spread_over(floor_count)))
+        floor = cached(held_out, held_out.spread_over(floor_count))
         file = cached(self.data.train, self.rows)
-        self.train, statistics = mapped(file), file.with_suffix(".safetensors")
-        if not statistics.exists():
-            mean, factor = factorise(*summarise(self.train.split(CHUNK))[:2])
-            write(statistics, save({"mean": mean, "factor": factor.contiguous()}))
-        self.gaussian = Gaussian(**load_file(statistics))
+        with reading(file.parent):
+            self.held_out, self.train = mapped(floor), mapped(file)
+            statistics = file.with_suffix(".safetensors")
+            if writes and not statistics.exists():
+                mean, factor = factorise(*summarise(self.train.split(CHUNK))[:2])
+                write(statistics, save({"mean": mean, "factor": factor.contiguous()}))
+            gather(True)
+            self.gaussian = Gaussian(**load_file(statistics))
 
     def scores(self, samples: Summary) -> dict[str, float]:
         x, suffix = samples.vectors.to(self.device), self.features.suffix
@@ -104,4 +110,4 @@ class Reference:
 
     def nearest_images(self, images: Tensor) -> Tensor:
         """The training image closest to each image."""
-        return self.data.train.take(self.rows[nearest(self.embed(images), self.train)[1]])
+        return self.data.train.read(self.rows[nearest(self.embed(images), self.train)[1]])

@@ -1,8 +1,8 @@
-"""Networks: (x, t, label, span) -> a tensor shaped like x. Label −1 means no label."""
+"""Networks: (x, t, **condition) -> a tensor shaped like x."""
 
 from rectiflow.networks.dit import DiT
 from rectiflow.networks.mlp import MLP
-from rectiflow.networks.pretrained import Diffusers
+from rectiflow.networks.pretrained import Diffusers, Pretrained
 from rectiflow.networks.unet import UNet
 
-__all__ = ["MLP", "DiT", "Diffusers", "UNet"]
+__all__ = ["MLP", "DiT", "Diffusers", "Pretrained", "UNet"]

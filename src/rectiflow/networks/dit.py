@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rectiflow.errors import require_count
+from rectiflow.networks.base import Network
 from rectiflow.networks.embedding import Embedding, zeroed
 from rectiflow.networks.layers import Attention, Dropout, Patches
 
@@ -29,7 +30,9 @@ class Residual(nn.Module):
         return x + update
 
 
-class DiT(nn.Module):
+class DiT(Network):
+    """`depth` layers over the `patch` × `patch` tokens of images of `shape` (C, H, W)."""
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -42,7 +45,7 @@ class DiT(nn.Module):
     ) -> None:
         super().__init__()
         require_count("network.width", width, 2)
-        require_count("network.depth", depth)
+        require_count("network.depth", depth, most=1000)
         self.patches = Patches(shape, patch)
         folded, rows, columns = self.patches.shape
         self.embedding = Embedding(width, width, classes, spans)

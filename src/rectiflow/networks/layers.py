@@ -16,7 +16,7 @@ class Patches(nn.Module):
     def __init__(self, shape: Sequence[int], size: int) -> None:
         super().__init__()
         require(len(shape) == 3, f"This network takes images, not shape {shape}: use network=mlp.")
-        require_count("network.patch", size)
+        require_count("network.patch", size, most=1024)
         self.size, self.height, self.width = size, shape[1], shape[2]
         self.shape = (shape[0] * size**2, -(-self.height // size), -(-self.width // size))
 

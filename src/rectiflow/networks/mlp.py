@@ -4,34 +4,17 @@ import math
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rectiflow.errors import require, require_count, require_number
-from rectiflow.flows.kernels import linear, selu
+from rectiflow.networks.base import Network
 from rectiflow.networks.embedding import zeroed
 
-
-class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+ACTIVATIONS = {"silu": nn.SiLU, "selu": nn.SELU, "gelu": nn.GELU, "relu": nn.ReLU}
 
 
-class SELU(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return selu(x)
-
-
-class SiLU(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return F.silu(x, inplace=not torch.is_grad_enabled())  # Sampling then stays in the cache.
-
-
-ACTIVATIONS = {"silu": SiLU, "selu": SELU, "gelu": nn.GELU, "relu": nn.ReLU}
-
-
-class MLP(nn.Module):
-    """`depth` hidden layers of `width` units.
+class MLP(Network):
+    """`depth` hidden layers of `width` units, for points of any `shape`.
 
     The inputs are multiplied by `input_scale`. Low-dimensional fields turn sharply between modes,
     and larger inputs let the first layer resolve that from the start.
@@ -49,7 +32,7 @@ class MLP(nn.Module):
     ) -> None:
         super().__init__()
         require_count("network.width", width)
-        require_count("network.depth", depth)
+        require_count("network.depth", depth, most=1000)
         require(
             activation in ACTIVATIONS, f"network.activation is one of {', '.join(ACTIVATIONS)}."
         )
@@ -57,12 +40,12 @@ class MLP(nn.Module):
             require_number("network.input_scale", input_scale, 1e-6)
         size = math.prod(shape)
         self.input_scale = input_scale or min(max((32 / size) ** 0.5, 1), 4)
-        self.first = Linear(size + 1, width)
+        self.first = nn.Linear(size + 1, width)
         self.label = nn.Embedding(classes + 1, width) if classes else None
         self.span = zeroed(nn.Linear(1, width, bias=False)) if spans else None
         self.rest = nn.Sequential()
         for outputs in [width] * (depth - 1) + [size]:
-            self.rest.extend([ACTIVATIONS[activation](), Linear(width, outputs)])
+            self.rest.extend([ACTIVATIONS[activation](), nn.Linear(width, outputs)])
 
     def forward(
         self, x: Tensor, t: Tensor, label: Tensor | None = None, span: Tensor | None = None

@@ -7,9 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rectiflow.errors import require, require_count
+from rectiflow.networks.base import Network
 from rectiflow.networks.embedding import Embedding, zeroed
 from rectiflow.networks.layers import Attention, Dropout, Patches
-from rectiflow.networks.winograd import Convolution
+
+
+def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
 
 
 class Norm(nn.LayerNorm):
@@ -26,10 +30,10 @@ class Block(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, width: int, dropout: float, attend: bool) -> None:
         super().__init__()
-        self.first = nn.Sequential(Norm(inputs), nn.SiLU(), Convolution(inputs, outputs))
+        self.first = nn.Sequential(Norm(inputs), nn.SiLU(), convolution(inputs, outputs))
         self.condition = nn.Linear(width, outputs)
         self.second = nn.Sequential(
-            Norm(outputs), nn.SiLU(), Dropout(dropout), zeroed(Convolution(outputs, outputs))
+            Norm(outputs), nn.SiLU(), Dropout(dropout), zeroed(convolution(outputs, outputs))
         )
         self.skip = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
         self.norm = Norm(outputs) if attend else nn.Identity()
@@ -43,8 +47,8 @@ class Block(nn.Module):
         return out
 
 
-class UNet(nn.Module):
-    """One level per entry of `channels`, each at half the resolution of the last.
+class UNet(Network):
+    """For images of `shape` (C, H, W). Each of `channels` is a level, at half the last one's size.
 
     `attention` lists the levels that attend, counted from 0; the middle always does. A `patch`
     above 1 folds pixels into channels first, which cuts the work by about its square.
@@ -62,19 +66,19 @@ class UNet(nn.Module):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        require_count("network.blocks", blocks)
+        require_count("network.blocks", blocks, most=100)
         levels = range(len(channels))
         require(set(attention) <= set(levels), f"network.attention lists levels of {[*levels]}.")
         self.patches = Patches(shape, patch)
         width, folded = 4 * channels[0], self.patches.shape[0]
         self.embedding = Embedding(channels[0], width, classes, spans)
-        self.first = Convolution(folded, channels[0])
+        self.first = convolution(folded, channels[0])
 
         skips = [channels[0]]
         self.down = nn.ModuleList()
         for level, c in enumerate(channels):
             if level:
-                self.down.append(Convolution(skips[-1], skips[-1], stride=2))
+                self.down.append(convolution(skips[-1], skips[-1], stride=2))
                 skips.append(skips[-1])
             for _ in range(blocks):
                 self.down.append(Block(skips[-1], c, width, dropout, level in attention))
@@ -88,8 +92,8 @@ class UNet(nn.Module):
                 self.up.append(Block(now + skips.pop(), c, width, dropout, level in attention))
                 now = c
             if level:
-                self.up.append(Convolution(c, c))
-        self.last = nn.Sequential(Norm(now), nn.SiLU(), zeroed(Convolution(now, folded)))
+                self.up.append(convolution(c, c))
+        self.last = nn.Sequential(Norm(now), nn.SiLU(), zeroed(convolution(now, folded)))
         self.gains = zeroed(nn.Linear(width, 2))
         self.to(memory_format=torch.channels_last)
 

@@ -1,1 +1,1 @@
-"""The run folder: write it, load it, compare it with others, report on it."""
+"""The run folder: write it, migrate it, and build flows from it."""

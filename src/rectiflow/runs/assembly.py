@@ -1,161 +1,181 @@
 """Putting a stage's parts together into a model and a flow."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 
 from rectiflow.data.points import Points
-from rectiflow.errors import require
-from rectiflow.files import read_json
+from rectiflow.errors import Refused, require
+from rectiflow.files import read_json, reading, write_json
 from rectiflow.flows import (
-    CFM,
+    Conditioning,
+    DataSpec,
     Euler,
     Flow,
     Interpolant,
-    Need,
-    NoisePrediction,
-    Normal,
-    Path,
-    Robust,
+    Objective,
+    Traits,
     VelocityModel,
 )
-from rectiflow.flows.flow import Source
 from rectiflow.flows.needs import SCORE, check
-from rectiflow.flows.randomness import seed_of
-from rectiflow.flows.units import Units
-from rectiflow.networks import Diffusers
+from rectiflow.flows.randomness import seeded
+from rectiflow.flows.sources import Normal, Source
+from rectiflow.limits import require_memory
+from rectiflow.networks import Pretrained
 from rectiflow.runs.folder import Run
+from rectiflow.runs.migrations import migrate_specs
 from rectiflow.runs.stages import Stage
 
-# data.json: what Dataset.describe says of the data and the source, and the facts of round 1.
-Card = dict[str, Any]
+
+@dataclass
+class Specs:
+    """data.json: all that a run's models need to know of its data."""
+
+    data: DataSpec
+    source: DataSpec | None  # None for noise.
+    independent: bool  # Whether round 1's coupling was.
+    blueprint: dict[str, Any] | None = None  # A pretrained network's architecture.
+
+    @classmethod
+    def read(cls, run: Run, name: str = "data.json") -> "Specs":
+        with reading(run.file(name)):
+            stored = migrate_specs(read_json(run.file(name)), run.config)
+            data, source = (restore_spec(stored[end], run.trusted) for end in ("data", "source"))
+            assert data
+            return cls(data, source, stored["independent"], stored.get("blueprint"))
+
+    def write(self, file: Path) -> None:
+        ends = {"data": self.data.state(), "source": self.source and self.source.state()}
+        write_json(file, vars(self) | ends)
 
 
-def stage_path(run: Run, stage: Stage) -> Path:
-    """Every stage after the first follows the straight line, whatever round 1 used."""
-    if stage.number > 1:
-        return Interpolant()
-    path: Path = run.build(run.config.path, scheduler=run.build(run.config.scheduler))
-    return path
+def restore_spec(state: dict[str, Any] | None, trusted: bool) -> DataSpec | None:
+    if state and trusted:
+        with suppress(ImportError):  # Restoring then says what is missing.
+            import_module(state["codec"]["kind"].rpartition(".")[0])
+    return DataSpec.restore(state) if state else None
 
 
-def stage_objective(run: Run, stage: Stage) -> CFM:
-    config = run.config
-    if stage.jumps:
-        return Robust() if config.distill.get("robust") else CFM(config.distill.huber)
-    if stage.number == 1:
-        objective: CFM = run.build(config.objective)
-    else:
-        offer = {"huber": config.reflow.huber}
-        objective = run.build(config.reflow.objective or config.objective, offer=offer)
+def stage_objective(run: Run, stage: Stage) -> Objective:
+    with seeded(run.settings.seed, "objective", stage.number):
+        objective = run.build(stage.objective, offer=stage.objective_offer)
+    if not isinstance(objective, Objective):
+        raise Refused(f"{type(objective).__name__} must subclass rectiflow.flows.Objective.")
     return objective
 
 
-def stage_facts(card: Card, stage: Stage) -> frozenset[Need]:
-    holds = {
-        Need.NORMAL_SOURCE: card["source"] is None,
-        Need.INDEPENDENT_PAIRS: card["independent"] and stage.number == 1,
-        Need.VELOCITY: not stage.jumps,
-    }
-    return frozenset(need for need in holds if holds[need])
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """Count parameters as they are made, which is before their memory is filled."""
+    total, advice = 0, "Choose a smaller network."
+
+    def count(module: nn.Module, name: str, parameter: Tensor) -> None:
+        nonlocal total
+        total += parameter.nbytes
+        require_memory("The network and its average", 2 * total, advice)
+
+    try:
+        with nn.modules.module.register_module_parameter_registration_hook(count):
+            yield
+    except RuntimeError as error:
+        require("allocate" not in str(error), f"The network does not fit in memory. {advice}")
+        raise
 
 
-def new_network(run: Run, stage: Stage, card: Card) -> nn.Module:
-    config = run.config
-    given = {
-        "classes": len(card["data"]["classes"]) if config.conditional else 0,
-        "spans": stage_objective(run, stage).averages,
-        "blueprint": card.get("blueprint"),
-    }
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed_of(config.seed, "weights"))
-        # A network is asked only for what this run uses, so a user's own need not support more.
-        used = {name: value for name, value in given.items() if value}
-        network: nn.Module = run.build(
-            config.network, offer={"shape": card["data"]["shape"]}, **used
-        )
-    return network
+def new_conditioning(run: Run, data: DataSpec) -> Conditioning:
+    offer = {"classes": data.classes, "dropout": run.settings.label_dropout}
+    conditional = run.settings.conditional
+    return run.build(run.settings.conditioning, offer=offer) if conditional else Conditioning()  # type: ignore[no-any-return]
 
 
-def new_model(run: Run, stage: Stage, card: Card) -> VelocityModel:
-    network, path = new_network(run, stage, card), stage_path(run, stage)
-    prediction = run.build(run.config.prediction)
-    if isinstance(network, Diffusers):
-        require(
-            isinstance(prediction, NoisePrediction), "A diffusers model needs prediction=noise."
-        )
-        if stage.number == 1:  # As pretrained, the pole is capped only at the model's first step.
-            prediction = NoisePrediction(1 / network.first_time)
-        return VelocityModel(network, path, prediction)
-    data, source = card["data"], card["source"] or {"mean": 0.0, "spread": 1.0}
-    means = torch.broadcast_tensors(torch.tensor(source["mean"]), torch.tensor(data["mean"]))
-    spread = torch.tensor([source["spread"], data["spread"]])
-    return VelocityModel(network, path, prediction, torch.stack(means), spread)
+def new_model(run: Run, stage: Stage, specs: Specs, device: torch.device) -> VelocityModel:
+    settings, averages = run.settings, stage_objective(run, stage).averages
+    conditioning = new_conditioning(run, specs.data)
+    # A network is asked only for what this run uses, so a user's own need not support more.
+    given = conditioning.network_settings() | {"spans": averages, "blueprint": specs.blueprint}
+    used = {name: value for name, value in given.items() if value}
+    with seeded(settings.seed, "weights"), within_memory():
+        network = run.build(settings.network, offer={"shape": specs.data.shape}, **used)
+    path = run.build(stage.path, scheduler=run.build(stage.scheduler))
+    prediction = run.build(settings.prediction)
+    if isinstance(network, Pretrained):
+        prediction = network.prediction(path, prediction, as_trained=stage.number == 1)
+    bfloat16 = uses_bfloat16(settings.trainer.precision, specs.data.shape, device)
+    space = run.build(settings.space)
+    model = VelocityModel(network, path, prediction, space, conditioning, averages, bfloat16)
+    model.precondition(specs.data, specs.source)
+    return model.to(device)
 
 
 def uses_bfloat16(precision: str, shape: list[int], device: torch.device) -> bool:
-    """`auto` means image networks on hardware with bfloat16 instructions. Elsewhere it loses."""
+    """`auto` means convolutions on hardware with bfloat16 instructions. Elsewhere it loses."""
     if precision != "auto":
         return precision == "bfloat16"
     if device.type == "cuda":
-        return len(shape) == 3 and torch.cuda.get_device_capability(device)[0] >= 8
-    return len(shape) == 3 and torch.cpu._is_avx512_bf16_supported()
+        return len(shape) > 2 and torch.cuda.get_device_capability(device)[0] >= 8
+    return len(shape) > 2 and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def assemble(run: Run, stage: Stage, card: Card, model: VelocityModel, source: Source) -> Flow:
-    config, data, facts = run.config, card["data"], stage_facts(card, stage)
+def assemble(run: Run, stage: Stage, specs: Specs, model: VelocityModel, source: Source) -> Flow:
+    settings, k = run.settings, stage.distilled_steps
+    normal, first = specs.source is None and model.space.normal, stage.number == 1
+    traits = Traits(normal, specs.independent and first, k, stage.held_guidance)
     sampling_path = None
-    if config.sampling_scheduler:
-        check("A change of scheduler", SCORE, facts)
-        sampling_path = Interpolant(run.build(config.sampling_scheduler))
+    if settings.sampling_scheduler:
+        check("A change of scheduler", SCORE, traits.facts)
+        require(not model.averages, "A MeanFlow model keeps its scheduler: leave it out.")
+        sampling_path = Interpolant(run.build(settings.sampling_scheduler))
     offer = {"path": sampling_path or model.path}
-    flow = Flow(
+    sampler = Euler(k) if k else run.build(settings.sampler, offer=offer)
+    guidance = traits.held_guidance if traits.guidance_is_fixed else settings.guidance
+    traits.check_sampler(sampler)
+    traits.guidance_left(guidance, model.conditioning.blank())
+    return Flow(
         model=model,
-        shape=data["shape"],
+        data=specs.data,
         source=source,
-        sampler=Euler(stage.jumps) if stage.jumps else run.build(config.sampler, offer=offer),
-        facts=facts,
-        units=Units(**data["units"]),
-        source_units=Units(**card["source"]["units"]) if card["source"] else Units(),
-        classes=data["classes"] if config.conditional else {},
-        guidance=config.guidance,
-        unconditional=config.label_dropout > 0,
-        averages=stage_objective(run, stage).averages,
-        jumps=stage.jumps,
+        sampler=sampler,
+        traits=traits,
+        source_data=specs.source,
+        guidance=guidance,
         sampling_path=sampling_path,
-        bfloat16=uses_bfloat16(config.trainer.precision, data["shape"], model.mean.device),
-        batch_size=config.evaluation.batch_size or default_batch(data["shape"], model),
+        batch_size=settings.evaluation.batch_size or default_batch(specs.data.shape, model),
+        run=run.path,
     )
-    require(
-        not (sampling_path and flow.averages), "A MeanFlow model keeps its scheduler: leave it out."
-    )
-    flow.check_sampler(flow.sampler)
-    flow.check_guidance(flow.guidance)
-    return flow
 
 
 def default_batch(shape: list[int], model: VelocityModel) -> int:
     """A processor is fastest on a large image network when the activations fit in its cache."""
     work = sum(weight.numel() for weight in model.parameters()) * math.prod(shape)
-    return 32 if len(shape) == 3 and work > 4e9 and model.mean.is_cpu else 2**31
+    return 32 if len(shape) > 2 and work > 4e9 and model.mean.is_cpu else 2**31
 
 
-def stored_source(run: Run, card: Card) -> Source:
-    if card["source"] is None:
-        return Normal(card["data"]["shape"])
-    if run.file("source.safetensors").exists():
-        return Points(load_file(run.file("source.safetensors"))["points"])
-    generated: Source = run.build(run.config.source)
+def read_tensors(file: Path) -> dict[str, Tensor]:
+    with reading(file):
+        return load_file(file)
+
+
+def stored_source(run: Run, specs: Specs, model: VelocityModel) -> Source:
+    if specs.source is None:
+        return Normal(specs.data.shape, model.space)
+    if (file := run.file("source.safetensors")).exists():
+        return Points(read_tensors(file)["points"])
+    generated: Source = run.build(run.settings.source)
     return generated
 
 
 def load_flow(run: Run, stage: Stage, device: torch.device | str = "cpu") -> Flow:
-    """A finished stage's averaged weights, from the run folder alone."""
-    card = read_json(run.file("data.json"))
-    model = new_model(run, stage, card)
-    model.network.load_state_dict(load_file(run.file("weights.safetensors", stage)))
-    model.to(device).eval().requires_grad_(False)
-    return assemble(run, stage, card, model, stored_source(run, card))
+    """A finished stage's kept weights, from the run folder alone."""
+    specs, file = Specs.read(run), run.file("weights.safetensors", stage)
+    model = new_model(run, stage, specs, torch.device(device)).eval().requires_grad_(False)
+    with reading(file):
+        model.network.load_state_dict(load_file(file))
+    return assemble(run, stage, specs, model, stored_source(run, specs, model))

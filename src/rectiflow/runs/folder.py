@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,24 @@ import yaml
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
+from rectiflow.config.parts import Part, build
+from rectiflow.config.schema import DATA_PATHS, Settings, validate
 from rectiflow.errors import Refused, require
-from rectiflow.files import read_json, write, write_json
-from rectiflow.runs.catalogue import own_parts
-from rectiflow.runs.parts import build, targets
+from rectiflow.files import read_json, reading, write, write_json
+from rectiflow.runs.migrations import migrate_config, migrate_results
 from rectiflow.runs.stages import Stage, stages
+from rectiflow.runs.trust import TRUST, require_own_parts, require_plain_part
 
-FORMAT = 1
-OWN_FILES = ("config.yaml", "results.json", "metrics.csv", "report.html", "round_1", "sweep.json")
+FORMAT = 2
+OWN_FILES: tuple[str, ...] = (
+    "config.yaml",
+    "results.json",
+    "metrics.csv",
+    "report.html",
+    "round_1",
+    "sweep.json",
+)
+OWN_FILES += ("data.json", "flow.json")
 
 
 class Busy(Refused):
@@ -48,20 +59,20 @@ def require_unused(folder: Path) -> None:
         )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
     path: Path
     config: DictConfig
     trusted: bool = False
 
     @classmethod
-    def create(cls, path: Path, config: DictConfig, **identity: Any) -> "Run":
+    def create(cls, path: Path, config: DictConfig, trusted: bool = True, **identity: Any) -> "Run":
         """`identity` is the run's name, group, overrides, choices and import path."""
         path.mkdir(parents=True, exist_ok=True)
         require_unused(path)
         with locked(path):
             require_unused(path)
-            run = cls(path, config, trusted=True)
+            run = cls(path, config, trusted)
             run.save_config()
             run.record(**identity)
         return run
@@ -77,7 +88,8 @@ class Run:
         require(isinstance(plain, dict) and "reflow" in plain, f"{file} is not a rectiflow config.")
         # A stored config is resolved, so an interpolation could only be there to read something.
         require(trust or "${" not in repr(plain), f"{file} holds an interpolation. {TRUST}")
-        run = cls(file.parent, DictConfig(plain), trust)
+        with reading(file):
+            run = cls(file.parent, DictConfig(migrate_config(plain)), trust)
         results = run.results
         require(
             results["format"] <= FORMAT, f"{path} is from a newer rectiflow: upgrade to open it."
@@ -94,7 +106,7 @@ class Run:
 
     def discard(self) -> None:
         """Remove a run that was refused before it began, so that its folder can be used again."""
-        for name in ("config.yaml", "results.json", ".lock"):
+        for name in ("config.yaml", "results.json", "initial.json", "initial.safetensors", ".lock"):
             self.file(name).unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()
@@ -102,18 +114,39 @@ class Run:
     @property
     def results(self) -> dict[str, Any]:
         file = self.file("results.json")
-        stored = read_json(file) if file.exists() else {}
-        identity = {"name": self.path.resolve().name, "group": None}
+        identity = {"name": self.path.resolve().name, "group": None, "data": None}
         origin: dict[str, Any] = {"overrides": [], "choices": {}, "import_path": []}
         state: dict[str, Any] = {"status": "new", "error": None, "rounds": []}
-        return {"format": FORMAT, **identity, **origin, **state, **stored}
+        with reading(file):
+            stored = read_json(file) if file.exists() else {}
+            results = {"format": FORMAT, **identity, **origin, **state, **stored}
+            results = migrate_results(results, self.config, self.file("data.json"))
+            if results["format"] <= FORMAT:
+                check_results(results)
+        return results
 
     def record(self, **changes: Any) -> None:
-        write_json(self.file("results.json"), self.results | changes)
+        write_json(self.file("results.json"), self.results | {"format": FORMAT} | changes)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return validate(self.config)
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return stages(self.settings)
 
     @property
-    def stages(self) -> list[Stage]:
-        return stages(self.config)
+    def inputs(self) -> list[str]:
+        """The files and folders that hold the run's data."""
+        keys = [key for key in DATA_PATHS if not key.endswith("root")]
+        return [str(path) for key in keys if (path := OmegaConf.select(self.config, key))]
+
+    def training(self, stage: Stage) -> dict[str, Any]:
+        """A trained stage's `seconds`, its true `steps`, and the `kept_step` of its weights."""
+        file = self.file("training.json", stage)
+        stored: dict[str, Any] = read_json(file) if file.exists() else {}
+        return {"seconds": 0.0, "steps": stage.steps, "kept_step": stage.steps} | stored
 
     def trained_stage(self, round: int | str | None = None) -> Stage:
         trained = [s for s in self.stages if self.file("weights.safetensors", s).exists()]
@@ -126,14 +159,21 @@ class Run:
         names = ", ".join(stage.title for stage in trained)
         raise Refused(f"{self.path} has no round {round}. It has: {names}.")
 
-    def vet(self, node: DictConfig) -> None:
-        for name in targets(OmegaConf.to_container(node)):
-            known = self.trusted or (isinstance(name, str) and name in own_parts())
-            require(known, f"This run calls {name}, which is not part of rectiflow. {TRUST}")
+    def vet(self, node: Any) -> None:
+        if not self.trusted:
+            require_own_parts(node)
 
-    def build(self, node: DictConfig, *arguments: Any, **keywords: Any) -> Any:
-        self.vet(node)
+    def build(self, node: Part, *arguments: Any, **keywords: Any) -> Any:
+        if not self.trusted:
+            require_plain_part(node)
         return build(node, *arguments, **keywords)
 
 
-TRUST = "If you trust the run, add trust=true (in Python, trust=True)."
+def check_results(results: dict[str, Any]) -> None:
+    """Raises whatever a reader of damaged results would meet later."""
+    "".join([results["name"], *results["overrides"], *results["import_path"], *results["choices"]])
+    for entry in results["rounds"]:
+        "".join([entry["name"], *entry["pictures"]])
+        sum([entry["round"], entry["steps"], entry["seconds"], *entry["metrics"].values()])
+        for name in entry["metrics"]:
+            dict(entry["protocols"][name])

@@ -1,95 +1,104 @@
-"""Training batches, drawn for a block of steps at a time.
+"""A run's batches, each a function of (seed, stage, step) over the global batch.
 
-A block is a function of (seed, round, block number) over the global batch, and each process takes
-its slice. So resume is exact, and the number of processes changes nothing but rounding. Drawing
-many small steps at once also spreads the cost of the path, the coupling and Lightning's loop.
+So resume is exact, and the number of processes changes nothing but rounding. The rows of all steps
+are cut into tiles, a few rows wide and a few steps long, each with its own random stream. A process
+draws only the tiles that hold its rows, and small steps share the cost of drawing.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import count, pairwise, takewhile
 from typing import NamedTuple
 
 import torch
+from torch import Generator, Tensor
 
-from rectiflow.data.pairs import PairSource
-from rectiflow.data.points import send
-from rectiflow.flows import CFM, Batch, Times, VelocityModel
-from rectiflow.flows.objectives import posterior_target
-from rectiflow.flows.randomness import seed_of, stream, uniform
-from rectiflow.training.world import World
+from rectiflow.flows import Batch
+from rectiflow.flows.randomness import stream
+
+TILE_VALUES, TILE_ROWS = 2**16, 2**13
 
 
-class Share(NamedTuple):
-    """A part of one step's batch, and the weight that makes the parts add up to the mean."""
+class MicroBatch(NamedTuple):
+    """A part of one step's batch, and the weight that makes the parts' mean the whole one's."""
 
     batch: Batch
-    weight: float
+    weight: float = 1.0
+    name: str = "val/loss"  # In validation, what its loss is logged as.
 
 
-class Block(NamedTuple):
-    steps: list[list[Share]]
-    dropout_seed: int
+@dataclass
+class Checks:
+    """Lightning would take a plain list for several loaders."""
+
+    batches: list[MicroBatch]
+
+    def __iter__(self) -> Iterator[MicroBatch]:
+        return iter(self.batches)
+
+    def __len__(self) -> int:
+        return len(self.batches)
 
 
-def block_steps(batch_size: int, shape: list[int], pool: int | None) -> int:
-    """Small enough for a prompt stop, and a whole number of the coupling's pools."""
-    steps = max(1, min(50, 2**17 // (batch_size * math.prod(shape))))
-    per_pool = -(-(pool or 1) // batch_size)
-    return max(steps // per_pool, 1) * per_pool
+def tile_shape(batch_size: int, shape: list[int], pool: int) -> tuple[int, int]:
+    """A tile's rows and steps. It holds whole pools, and never depends on the hardware."""
+    fitting = max(min(TILE_VALUES // math.prod(shape), TILE_ROWS), 1)
+    rows = min(2 ** int(math.log2(fitting)), 256, batch_size)
+    if pool > 1:
+        rows = pool if batch_size % pool == 0 else batch_size
+    per_pool = -(-pool // rows)
+    return rows, max(min(fitting // rows, 32) // per_pool, 1) * per_pool
 
 
 @dataclass
 class Batches:
+    """The micro-batches of process `rank` of `size`, from step `start`."""
+
+    draw: Callable[[int, Generator], Batch]
     name: tuple[object, ...]
-    pairs: PairSource
-    model: VelocityModel
-    times: Times
-    objective: CFM
-    world: World
-    drawn_on: torch.device
     batch_size: int
-    steps: int
-    block_steps: int
+    tile: tuple[int, int]
+    steps: int | None = None
+    rank: int = 0
+    size: int = 1
     accumulate: int = 1
-    label_dropout: float = 0.0
-    posterior_targets: bool = False
-    first_step: int = 0
+    ahead: bool = False  # Whether a thread draws the next tiles while these are used.
+    pinned: bool = False
+    start: int = 0
 
-    def __len__(self) -> int:
-        return len(range(self.first_step, self.steps, self.block_steps))
+    def __iter__(self) -> Iterator[MicroBatch]:
+        (width, length), parts = self.tile, self.size * self.accumulate
+        own = range(self.rank * self.accumulate, (self.rank + 1) * self.accumulate + 1)
+        edges = [self.batch_size * part // parts for part in own]
+        lefts, end = range(edges[0] // width * width, edges[-1], width), self.steps or math.inf
+        shares = [
+            (slice(a - lefts[0], b - lefts[0]), (b - a) * parts / self.batch_size)
+            for a, b in pairwise(edges)
+        ]
+        with ThreadPoolExecutor(1) as thread:
+            following = None
+            for first in takewhile(lambda s: s < end, count(self.start // length * length, length)):
+                tiles = following.result() if following else self.tiles(first, lefts)
+                if self.ahead and first + length < end:
+                    following = thread.submit(self.tiles, first + length, lefts)
+                for step in range(max(first, self.start), int(min(first + length, end))):
+                    for rows, weight in shares:
+                        yield MicroBatch(tiles.rows((step - first, rows)), weight)
 
-    def __iter__(self) -> Iterator[Block]:
-        for step in range(self.first_step, self.steps, self.block_steps):
-            steps = self.own_shares(self.draw(step), min(self.block_steps, self.steps - step))
-            yield Block(steps, seed_of(*self.name, step, "dropout", self.world.rank))
+    def tiles(self, first: int, lefts: range) -> Batch:
+        """Side by side, in tensors of shape (steps, rows, ...)."""
+        width, length = self.tile
+        drawn = [
+            self.draw(length * min(width, self.batch_size - left), stream(*self.name, first, left))
+            for left in lefts
+        ]
 
-    def draw(self, step: int) -> Batch:
-        n = self.block_steps * self.batch_size
-        generator = stream(*self.name, step, device=self.drawn_on)
-        x0, x1, label = self.pairs.draw(n, generator)
-        t, condition = self.objective.draw_times(self.times, n, generator)
-        if label is not None:
-            condition["label"] = torch.where(uniform(n, generator) < self.label_dropout, -1, label)
-        x, target = self.model.path(x0, x1, t, generator)
-        x, t, target = (send(values, self.world.device) for values in (x, t, target))
-        condition = {key: send(values, self.world.device) for key, values in condition.items()}
-        batch = Batch(x, t, target, condition)
-        if self.posterior_targets:
-            target = posterior_target(self.model.path, batch, x1, label, self.batch_size)
-            batch = batch._replace(target=target)
-        return batch._replace(condition=condition | self.objective.prepare(self.model.frame, batch))
+        def joined(parts: list[Tensor]) -> Tensor:
+            whole = torch.cat([part.unflatten(0, (length, -1)) for part in parts], 1)
+            return whole.pin_memory() if self.pinned else whole
 
-    def own_shares(self, block: Batch, steps: int) -> list[list[Share]]:
-        size, parts = self.batch_size, self.world.size * self.accumulate
-        own = range(self.world.rank * self.accumulate, (self.world.rank + 1) * self.accumulate)
-
-        def share(step: int, part: int) -> Share:
-            first, last = size * part // parts, size * (part + 1) // parts
-            i = slice(step * size + first, step * size + last)
-            condition = {key: value[i] for key, value in block.condition.items()}
-            # DDP averages over the processes, so their number is multiplied back in.
-            weight = (last - first) * self.world.size / size
-            return Share(Batch(block.x[i], block.t[i], block.target[i], condition), weight)
-
-        return [[share(step, part) for part in own] for step in range(steps)]
+        x, t, target = (joined([batch[i] for batch in drawn]) for i in (0, 1, 2))  # type: ignore[misc]
+        names = drawn[0].condition
+        return Batch(x, t, target, {k: joined([b.condition[k] for b in drawn]) for k in names})

@@ -1,56 +1,84 @@
 """Evaluating a finished stage: after its round, or later for `rectiflow evaluate`."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Callback
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
+from rectiflow.config.parts import Part
+from rectiflow.data.points import Dataset
 from rectiflow.files import read_json
+from rectiflow.flows import Flow
 from rectiflow.runs.assembly import load_flow
 from rectiflow.runs.folder import Run
 from rectiflow.runs.stages import Stage
 from rectiflow.training.callbacks import Evaluation, Probe
-from rectiflow.training.workspace import Workspace
+from rectiflow.training.inputs import RunData
 from rectiflow.training.world import World
 
 
-def build_callbacks(run: Run, nodes: DictConfig) -> dict[str, Callback]:
-    return {str(name): run.build(node) for name, node in nodes.items() if node}
+def prepared_probes(inputs: RunData, world: World, *more: Part | None) -> list[Probe]:
+    run, settings = inputs.run, inputs.run.settings
 
+    def features(dataset: Dataset) -> Any:
+        return run.build(settings.features, offer={"dataset": dataset, "trusted": run.trusted})
 
-def prepared_probes(workspace: Workspace, callbacks: Iterable[Callback]) -> list[Probe]:
-    probes = [callback for callback in callbacks if isinstance(callback, Probe)]
+    offer = {"features": features, "reference": settings.evaluation.reference}
+    built = [run.build(node, offer=offer) for node in [*settings.callbacks.values(), *more] if node]
+    probes = [callback for callback in built if isinstance(callback, Probe)]
     for probe in probes:
-        probe.prepare(workspace)
+        probe.quick = probe.quick if settings.evaluation.during else 0
+        probe.prepare(inputs.data.dataset, world)
     return probes
 
 
+def new_evaluation(
+    inputs: RunData, stage: Stage, flow: Flow, world: World, folder: Path, final: bool
+) -> Evaluation:
+    run = inputs.run
+    if stage.pairs:
+        paired = run.file("held_out_pairs.npy", stage).exists()
+    else:
+        paired = not inputs.coupling.whole  # That exists only for the training points.
+    return Evaluation(
+        flow=replace(flow, source=inputs.origins(held_out=True)),
+        data=inputs.data.dataset,
+        world=world,
+        final=final,
+        seed=run.settings.seed,
+        source=inputs.source_dataset,
+        pairs=inputs.pairs(stage, held_out=True) if paired else None,
+        problem={} if stage.pairs else vars(run.settings),
+        folder=folder,
+    )
+
+
 def evaluate_stage(
-    workspace: Workspace, stage: Stage, probes: list[Probe], out: Path
+    inputs: RunData, stage: Stage, probes: list[Probe], world: World, out: Path
 ) -> tuple[dict[str, Any], list[Path]]:
     """The stage's entry in results.json, and its pictures, which go under `out`."""
-    run = workspace.run
-    flow = load_flow(run, stage, workspace.world.device)
-    flow = replace(flow, source=workspace.origins(held_out=True))
-    evaluation = Evaluation(flow, stage, workspace, out / stage.name, final=True)
-    scores = evaluation.run(probes)
+    run = inputs.run
+    flow = load_flow(run, stage, world.device)
+    evaluation = new_evaluation(inputs, stage, flow, world, out / stage.name, final=True)
+    scores, training = evaluation.run(probes), run.training(stage)
 
-    def seconds(stages: list[Stage], *names: str) -> float:
-        files = [run.file(f"{name}.json", stage) for stage in stages for name in names]
-        return sum((read_json(file)["seconds"] for file in files if file.exists()), 0.0)
+    def pair_seconds(stage: Stage) -> float:
+        file = run.file("pairs.json", stage)
+        return float(read_json(file)["seconds"]) if file.exists() else 0.0
 
+    so_far = run.stages[: stage.number]
     entry = {
         "round": stage.number,
         "name": stage.name,
-        "steps": stage.steps,
-        "train_seconds": seconds([stage], "training"),
-        "pair_seconds": seconds([stage], "pairs"),
-        "seconds": seconds(run.stages[: stage.number], "training", "pairs"),
+        "steps": training["steps"],
+        "kept_step": training["kept_step"],
+        "train_seconds": training["seconds"],
+        "pair_seconds": pair_seconds(stage),
+        "seconds": sum(run.training(s)["seconds"] + pair_seconds(s) for s in so_far),
         "metrics": {name: score.value for name, score in scores.items()},
         "protocols": {name: score.protocol for name, score in scores.items()},
+        "pictures": [file.stem for file in evaluation.pictures],
     }
     return entry, evaluation.pictures
 
@@ -58,15 +86,12 @@ def evaluate_stage(
 def evaluate(folder: str, trust: bool, config: Any, rounds: list[str], out: str) -> None:
     """Score some of a run's stages under a changed config, into the new run folder `out`."""
     run = replace(Run.open(folder, trust), config=OmegaConf.create(config))
-    world = World.join(run.config.trainer.accelerator)
+    world = World.join(run.settings.trainer.accelerator)
     stages = [run.trained_stage(name) for name in rounds]
     for stage in stages:
         load_flow(run, stage)  # Refuse an impossible choice before scoring anything.
-    workspace = Workspace(run, world)
-    callbacks = [*build_callbacks(run, run.config.callbacks).values()]
-    if run.config.likelihood:
-        callbacks.append(run.build(run.config.likelihood))
-    probes = prepared_probes(workspace, callbacks)
-    entries = [evaluate_stage(workspace, stage, probes, Path(out))[0] for stage in stages]
+    inputs = RunData.load(run, world)
+    probes = prepared_probes(inputs, world, run.settings.likelihood)
+    entries = [evaluate_stage(inputs, stage, probes, world, Path(out))[0] for stage in stages]
     if world.leads:
         Run(Path(out), run.config).record(rounds=entries, status="finished")

@@ -1,149 +1,206 @@
-"""Setting a stage up for Lightning: its module, its batches and its Trainer."""
+"""Training one stage: its module, its batches and its callbacks, in Lightning's Trainer."""
 
-import logging
 import math
-import os
-import shutil
-import warnings
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 
 import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
-from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import Logger
+from torch import Generator
 
 from rectiflow.data.pairs import PairSource
 from rectiflow.errors import require
-from rectiflow.flows import Grid, Times, VelocityModel
-from rectiflow.flows.needs import SCORE, check
-from rectiflow.networks import MLP
-from rectiflow.runs.assembly import stage_facts, stage_objective, uses_bfloat16
+from rectiflow.files import write, write_json
+from rectiflow.flows import CFM, Batch
+from rectiflow.flows.randomness import stream
+from rectiflow.flows.saving import weights_file
+from rectiflow.flows.threads import one_thread
+from rectiflow.progress import note
+from rectiflow.runs.assembly import assemble, new_model
+from rectiflow.runs.folder import Run
 from rectiflow.runs.stages import Stage
-from rectiflow.training.batches import Batches, block_steps
-from rectiflow.training.graphs import CUDAGraph, Replayed
+from rectiflow.training.averaging import WeightAverage
+from rectiflow.training.batches import Batches, Checks, MicroBatch, tile_shape
+from rectiflow.training.budget import Bar, Budget
+from rectiflow.training.callbacks import Evaluation, Probe
+from rectiflow.training.checkpoints import Checkpoints
+from rectiflow.training.evaluation import new_evaluation
+from rectiflow.training.inputs import RunData
+from rectiflow.training.keeping import KeepBest
+from rectiflow.training.loggers import Follow, RunLog
 from rectiflow.training.module import FlowMatching
-from rectiflow.training.optimizers import is_fused_adamw, learning_rate_factor
-from rectiflow.training.tape import Tape
-from rectiflow.training.workspace import Workspace
+from rectiflow.training.preparation import (
+    check_size,
+    first_weights,
+    has_batch_norm,
+    new_module,
+    parameters,
+    should_compile,
+    uses_posterior,
+)
+from rectiflow.training.trainers import new_trainer
 from rectiflow.training.world import World
 
-# Above this, a point's own x1 takes all the posterior weight at nearly every time.
-MAX_POSTERIOR_DIMENSION = 16
-# Where compiling repays the wait for it. On a CPU it saves passes over memory, so the measure is
-# parameters × values per batch × steps. On a GPU it saves launches, so the measure is steps.
-WORTH_COMPILING = {"cpu": 3e15, "cuda": 20_000}
-# An MLP's parameters × batch size, on a CPU: where threads begin to repay their waits for each
-# other, and where arithmetic outweighs the overhead that a tape saves.
-WORTH_THREADS, PAST_TAPING = 1e7, 4e7
+# Parameters × batch size, for rows on a CPU: where threads begin to repay their waits.
+WORTH_THREADS = 1e7
+LEAST_CHECK_INTERVAL = 50
 
 
-def new_module(workspace: Workspace, stage: Stage, model: VelocityModel) -> FlowMatching:
-    run, config, device = workspace.run, workspace.run.config, workspace.world.device
-    bfloat16 = uses_bfloat16(config.trainer.precision, workspace.data.shape, device)
-    scale = 1 if stage.number == 1 else config.reflow.lr_scale
-    warmup, decay = config.lr_schedule.warmup, config.lr_schedule.decay
-    module = FlowMatching(
-        model.to(device),
-        stage_objective(run, stage),
-        partial(run.build, config.optimizer, offer={"bfloat16": bfloat16}),
-        lambda step: scale * learning_rate_factor(step, stage.steps, warmup, decay),
-        config.ema,
-        config.trainer.clip,
-        bfloat16,
-    )
-    if should_compile(workspace, stage, module):
-        module.loss = torch.compile(module.loss, dynamic=False)
-    elif device.type == "cpu" and type(model.network) is MLP and not bfloat16:
-        work = sum(weight.numel() for weight in module.weights) * config.batch_size
-        module.single_threaded = work < WORTH_THREADS
-        if work < PAST_TAPING and can_tape(workspace, module):
-            module.replay = Replayed(module.descend, module.optimizer, Tape())
-    if config.trainer.get("cuda_graph"):
-        require(
-            device.type == "cuda"
-            and workspace.world.size == 1
-            and is_fused_adamw(module.optimizer),
-            "trainer.cuda_graph=true needs one GPU and optimizer=adamw.",
+@dataclass
+class Fit:
+    """One stage of a job. `rehearse` refuses all that can be refused before any stage trains."""
+
+    inputs: RunData
+    stage: Stage
+    world: World
+
+    def __post_init__(self) -> None:
+        self.run, inputs, stage = self.inputs.run, self.inputs, self.stage
+        # Without its blueprint, a pretrained network brings its weights.
+        fetch = stage.number == 1 and not self.run.settings.init_from
+        specs = replace(inputs.specs, blueprint=None) if fetch else inputs.specs
+        model = new_model(self.run, stage, specs, self.world.device)
+        self.flow = assemble(self.run, stage, specs, model, inputs.origins(held_out=True))
+
+    def rehearse(self) -> None:
+        run, stage, flow = self.run, self.stage, self.flow
+        check_size(run, flow, self.world)
+        uses_posterior(run, stage, flow)
+        should_compile(run, stage, flow)
+        run.build(stage.time)
+        run.build(run.settings.optimizer, flow.model.parameters())
+        if not stage.pairs:
+            first_weights(run, stage, flow.model)
+        x, condition, _ = flow.start(("rehearsal",), 0, 2)
+        with torch.no_grad():
+            flow.model.eval()
+            flow.field(condition)(x, x.new_full((2,), 0.5))
+
+    def batches(self, module: FlowMatching, pairs: PairSource) -> Batches:
+        settings, world = self.run.settings, self.world
+        posterior = uses_posterior(self.run, self.stage, self.flow)
+
+        def draw(n: int, generator: Generator) -> Batch:
+            drawn = pairs.draw(n, generator)
+            return module.objective.draw(module.model, drawn, module.time, generator, posterior)
+
+        return Batches(
+            draw,
+            name=(settings.seed, "train", self.stage.number),
+            batch_size=settings.batch_size,
+            tile=tile_shape(settings.batch_size, self.flow.shape, pairs.pool),
+            steps=self.stage.steps,
+            rank=world.rank,
+            size=world.size,
+            accumulate=settings.trainer.accumulate,
+            ahead=world.device.type != "cpu" or pairs.pool > 1,
+            pinned=world.device.type == "cuda",
         )
-        module.replay = Replayed(module.descend, module.optimizer, CUDAGraph())
-    return module.to(device)
+
+    def validation(self, module: FlowMatching, training: PairSource) -> Checks:
+        """The same held-out and training points at every check, shared among the processes."""
+        settings, world, found = self.run.settings, self.world, []
+        n = max(min(4 * settings.batch_size, 2048), 64, world.size)
+        size = max(settings.batch_size // world.size // settings.trainer.accumulate, 64)
+        held_out = self.inputs.pairs(self.stage, held_out=True)
+        for name, pairs in [("val/loss", held_out), ("val/train_loss", training)]:
+            generator = stream(settings.seed, name, self.stage.number)
+            rows = torch.randperm(len(pairs), generator=generator)[torch.arange(n) % len(pairs)]
+            batch = CFM().draw(module.model, pairs.of_rows(rows, generator), module.time, generator)
+            own = torch.arange(world.rank, n, world.size).split(size)
+            found += [MicroBatch(batch.rows(i), name=name) for i in own]
+        return Checks(found)
+
+    def train(self, probes: list[Probe], log: RunLog, loggers: list[Logger], first: int) -> None:
+        """`first` is where this stage begins on the run's step axis."""
+        run, stage, world, settings = self.run, self.stage, self.world, self.run.settings
+        budget = Budget(world, settings.trainer.max_time)
+        first_weights(run, stage, self.flow.model)
+        module = new_module(run, stage, self.flow)
+        if stage.steps == 0:  # A pretrained network, as it is.
+            return self.conclude(module, None, 0.0)
+        budget.start()
+        if not stage.pairs and self.inputs.coupling.whole:
+            self.inputs.fit_coupling(world, self.flow.model.conditioning)
+        pairs = self.inputs.pairs(stage, held_out=False)
+        batches, file = self.batches(module, pairs), run.file("checkpoint.pt", stage)
+        named = own_callbacks(run)
+        saver = Checkpoints(
+            file, stage.title, settings.trainer.checkpoint_seconds, world, budget, batches, named
+        )
+        keeper = KeepBest(auto=settings.keep == "auto")
+
+        @contextmanager
+        def quick(trainer: Trainer) -> Iterator[Evaluation]:
+            with budget.paused():
+                saver.check(module)
+                folder = run.file(f"step_{trainer.global_step}", stage)
+                assert module.template
+                yield new_evaluation(
+                    self.inputs, stage, module.template, world, folder, final=False
+                )
+
+        for probe in probes:
+            probe.watch(settings.evaluation.during, quick)
+        callbacks = [saver, Follow(log, stage.number, first), budget, *named.values()]
+        if not any(isinstance(callback, WeightAverage) for callback in callbacks):
+            callbacks.insert(2, WeightAverage(settings.ema))
+        callbacks += [probe for probe in probes if probe.quick and probe.during]
+        callbacks += [] if settings.keep == "last" else [keeper]
+        callbacks += (
+            [] if any(isinstance(c, ProgressBar) for c in callbacks) else [Bar(stage.title)]
+        )
+        # Nothing can be memorised within one pass over the data, so checks need be no closer.
+        interval = min(len(pairs) // settings.batch_size, (stage.steps or 4000) // 4)
+        checked = (stage.steps or math.inf) >= LEAST_CHECK_INTERVAL or bool(named)
+        trainer = new_trainer(
+            run,
+            world,
+            callbacks,
+            logger=[*loggers, log],
+            max_steps=stage.steps or -1,
+            val_check_interval=max(interval, LEAST_CHECK_INTERVAL) * settings.trainer.accumulate,
+            default_root_dir=run.path / stage.name,
+            sync_batchnorm=world.size > 1 and has_batch_norm(module),
+        )
+        rows = len(self.flow.shape) == 1 and world.device.type == "cpu"
+        small = rows and parameters(self.flow) * settings.batch_size < WORTH_THREADS
+        with one_thread() if small else nullcontext():
+            checks = self.validation(module, pairs) if checked else []
+            trainer.fit(module, batches, checks, ckpt_path=file if file.exists() else None)
+        saver.check(module)
+        self.conclude(module, keeper, budget.read())
+        saver.save(trainer, module)
+        for probe in probes:  # They outlive the stage, and must not keep its optimiser alive.
+            probe.watch(0, None)
+
+    def conclude(self, module: FlowMatching, keeper: KeepBest | None, seconds: float) -> None:
+        """Write the weights, whose presence marks the stage as trained."""
+        stage, steps = self.stage, module.step
+        weights, kept = module.average.network.state_dict(), steps
+        if keeper and keeper.preferred:
+            weights, kept = keeper.weights, keeper.step
+        if kept < steps:
+            note(
+                f"{stage.title.capitalize()} ended at step {steps:,}, and keeps the weights of step"
+                f" {kept:,}, where held-out loss was lowest. keep=last would keep the last."
+            )
+        elif steps < (stage.steps or 0):
+            note(f"{stage.title.capitalize()} stopped after {steps:,} of {stage.steps:,} steps.")
+        if self.world.leads:
+            record = {"seconds": seconds, "steps": steps, "kept_step": kept}
+            write_json(self.run.file("training.json", stage), record)
+            write(self.run.file("weights.safetensors", stage), weights_file(weights))
+        self.world.barrier()
 
 
-def should_compile(workspace: Workspace, stage: Stage, module: FlowMatching) -> bool:
-    config, device = workspace.run.config, workspace.world.device
-    compiler = shutil.which(os.environ.get("CXX", "g++"))
-    if config.trainer.compile != "auto":
-        require(compiler or not config.trainer.compile, "trainer.compile=true needs g++ or $CXX.")
-        return bool(config.trainer.compile)
-    parameters = sum(weight.numel() for weight in module.weights)
-    values = config.batch_size * math.prod(workspace.data.shape)
-    work = stage.steps * (parameters * values if device.type == "cpu" else 1)
-    return bool(compiler and not module.objective.averages and work > WORTH_COMPILING[device.type])
-
-
-def can_tape(workspace: Workspace, module: FlowMatching) -> bool:
-    """A replay calls no Python, so neither DDP nor code of the user's may take part in the step."""
-    callbacks = [node["_target_"] for node in workspace.run.config.callbacks.values() if node]
-    ours = all(name.startswith("rectiflow.") for name in [*callbacks, module.objective.__module__])
-    return ours and workspace.world.size == 1 and is_fused_adamw(module.optimizer)
-
-
-def new_batches(
-    workspace: Workspace, stage: Stage, model: VelocityModel, pairs: PairSource
-) -> Batches:
-    run, config, shape = workspace.run, workspace.run.config, workspace.data.shape
-    first, facts = stage.number == 1, stage_facts(workspace.card, stage)
-    times: Times = run.build(config.time if first else config.reflow.time or config.time)
-    posterior = config.posterior_targets
-    if posterior == "auto":
-        posterior = facts >= {*SCORE} and math.prod(shape) <= MAX_POSTERIOR_DIMENSION
-    elif posterior and first:
-        check("posterior_targets=true", SCORE, facts)
-    return Batches(
-        name=(config.seed, "train", stage.number),
-        pairs=pairs,
-        model=model,
-        times=Grid(stage.jumps) if stage.jumps else times,
-        objective=stage_objective(run, stage),
-        world=workspace.world,
-        drawn_on=workspace.pair_device if first else workspace.world.device,
-        batch_size=config.batch_size,
-        steps=stage.steps,
-        block_steps=block_steps(config.batch_size, shape, workspace.coupling.pool if first else 1),
-        accumulate=config.trainer.accumulate,
-        label_dropout=config.label_dropout,
-        posterior_targets=first and posterior,
-    )
-
-
-def new_trainer(world: World, callbacks: list[Callback]) -> Trainer:
-    """A Trainer that runs the loop and DDP, and leaves logging and saving to the Keeper."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module="lightning")
-    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # From torch's own jvp.
-    # Naming the environment stops Lightning from acting on SLURM's variables by itself.
-    placement: dict[str, Any] = {"devices": 1, "plugins": [LightningEnvironment()]}
-    if world.size > 1:
-        devices = int(os.environ["LOCAL_WORLD_SIZE"])
-        placement = {
-            "devices": devices,
-            "num_nodes": world.size // devices,
-            "strategy": DDPStrategy(
-                cluster_environment=TorchElasticEnvironment(), broadcast_buffers=False
-            ),
-        }
-    return Trainer(
-        accelerator=world.device.type,
-        callbacks=callbacks,
-        max_epochs=1,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        use_distributed_sampler=False,
-        benchmark=world.device.type == "cuda",
-        **placement,
-    )
+def own_callbacks(run: Run) -> dict[str, Callback]:
+    """The config's callbacks that are not probes. Each stage gets new ones."""
+    nodes = {name: node for name, node in run.settings.callbacks.items() if node}
+    built = {name: run.build(node) for name, node in nodes.items()}
+    for name, callback in built.items():
+        require(isinstance(callback, Callback), f"callbacks.{name} is no Lightning Callback.")
+    return {name: callback for name, callback in built.items() if not isinstance(callback, Probe)}

@@ -1,110 +1,248 @@
 """The one LightningModule. A method is a choice of its parts, never a subclass."""
 
 import copy
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
-from lightning.pytorch.strategies import DDPStrategy
-from torch import Tensor
+from lightning.pytorch import Callback, LightningModule
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from rectiflow.flows import CFM, Batch, VelocityModel
-from rectiflow.flows.threads import one_thread
-from rectiflow.training.batches import Block, Share
-from rectiflow.training.graphs import Replayed
-from rectiflow.training.optimizers import is_fused_adamw, step_fused_adamw
+from rectiflow import flows
+from rectiflow.data.loaders import unpack
+from rectiflow.errors import Refused
+from rectiflow.flows import Batch, DataSpec, Flow
+from rectiflow.flows.randomness import stream
+from rectiflow.training.adoption import conditioning_for, new_flow, spec_of, to_pairs
+from rectiflow.training.averaging import WeightAverage
+from rectiflow.training.batches import MicroBatch
+from rectiflow.training.optimizers import LearningRate
 
-
-def clip_norm(gradients: list[Tensor], limit: float) -> None:
-    """torch's clip_grad_norm_, without the sorting by device that costs a tenth of a small step."""
-    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-    torch._foreach_mul_(gradients, limit / norm.clamp(min=limit))
+ADAMW = partial(torch.optim.AdamW, lr=2e-3, betas=(0.9, 0.99), weight_decay=0.0, foreach=True)
 
 
 class FlowMatching(LightningModule):
-    """Minimises the objective, and keeps an exponential moving average of the weights.
+    """Trains a velocity field in any Trainer, and logs `train/loss` and `val/loss`.
 
-    One Lightning batch is a block of optimiser steps; `step` counts those within the round.
-    `average` is a model of its own, so live and averaged weights are never swapped.
+    A batch is a tensor x of shape (n, ...), a tuple (x, label), or a dict with "x", perhaps source
+    points "x0", and tensors that the network takes as keywords.
+
+    Args:
+        network: maps x of shape (n, ...) and t of shape (n,) to a tensor shaped like x.
+        conditioning: by default `Labels`, if the batches have labels and the network takes them.
+        optimizer: makes the optimiser from the parameters.
+        lr_schedule: the factor on every learning rate, from the step and the share that is done.
+        ema: the decay of `average`, unless the Trainer has a `WeightAverage` of its own.
+        seed: of the noise and the times. The default follows `seed_everything`.
     """
-
-    replay: Replayed | None = None
-    single_threaded = False
 
     def __init__(
         self,
-        model: VelocityModel,
-        objective: CFM,
-        make_optimizer: Callable[[Iterable[Tensor]], Optimizer],
-        lr_factor: Callable[[int], float],
+        network: nn.Module,
+        *,
+        path: flows.Path | None = None,
+        coupling: flows.Coupling | None = None,
+        time: flows.Times | None = None,
+        prediction: flows.Prediction | None = None,
+        objective: flows.Objective | None = None,
+        space: flows.Space | None = None,
+        conditioning: flows.Conditioning | None = None,
+        optimizer: Callable[[Iterable[nn.Parameter]], Optimizer] = ADAMW,
+        lr_schedule: Callable[[int, float], float] | None = None,
         ema: float = 0.999,
-        clip: float | None = 1.0,
-        bfloat16: bool = False,
+        seed: int | None = None,
     ) -> None:
         super().__init__()
-        self.automatic_optimization = False
-        self.model, self.objective = model.train(), objective
-        self.average = copy.deepcopy(model).eval().requires_grad_(False)
-        self.weights: list[Tensor] = [*model.parameters()]
-        self.averaged_weights: list[Tensor] = [*self.average.parameters()]
-        self.optimizer = make_optimizer(self.weights)
-        self.peak_lr = self.optimizer.param_groups[0]["lr"]
-        self.lr_factor, self.ema, self.clip = lr_factor, ema, clip
-        self.loss: Callable[[Batch], Tensor] = partial(objective, partial(model, bfloat16=bfloat16))
-        self.step = 0
+        self.objective = flows.CFM() if objective is None else objective
+        self.coupling, self.time = coupling or flows.Independent(), time or flows.Uniform()
+        self.make_optimizer, self.lr_schedule = optimizer, lr_schedule or LearningRate()
+        self.ema, self.seed = ema, torch.initial_seed() if seed is None else seed
+        self.model = flows.VelocityModel(
+            network, path, prediction, space, conditioning, self.objective.averages
+        )
+        self.template: Flow | None = None  # The flow around `average`, once the data is known.
+        self.class_counts: Counter[int] | None = None  # Where no DataModule gives the shares.
+        self.total_steps, self.time_used = math.inf, 0.0
+        self.loss_sum: Tensor | float = 0.0  # Since the last log.
+        self.loss_count = 0.0
+        # Not a submodule, so that no strategy shards it and no optimiser sees it.
+        vars(self)["average"] = copy.deepcopy(self.model).eval().requires_grad_(False)
 
-    def configure_optimizers(self) -> Optimizer:
-        return self.optimizer
+    average: flows.VelocityModel  # A model of its own, so weights are never swapped.
+
+    @classmethod
+    def around(cls, flow: Flow, **parts: Any) -> "FlowMatching":
+        """The module that trains a flow's own model."""
+        model = flow.model
+        own = {name: getattr(model, name) for name in ("path", "prediction", "space")}
+        module = cls(model.network, conditioning=model.conditioning, **own, **parts)
+        module.model.bfloat16 = module.average.bfloat16 = model.bfloat16
+        module.adopt(flow)
+        return module
+
+    def flow(self) -> Flow:
+        """The averaged weights as they are now, ready to sample from."""
+        if self.template is None:
+            raise Refused("The module has seen no data: fit it, or load a checkpoint, first.")
+        model = copy.deepcopy(self.average).to(self.device)
+        if self.class_counts and isinstance(model.conditioning, flows.Labels):
+            known = range(max(len(model.conditioning.classes), max(self.class_counts) + 1))
+            model.conditioning.classes = {str(i): float(self.class_counts[i]) for i in known}
+        return replace(self.template, model=model)
+
+    @property
+    def step(self) -> int:
+        """The optimiser steps taken."""
+        return self.global_step
+
+    @property
+    def progress(self) -> float:
+        """The share of training that is done, by steps or by a run's time budget."""
+        return min(max(self.global_step / self.total_steps, self.time_used), 1)
+
+    def adopt(self, flow: Flow) -> None:
+        for model in (self.model, self.average):
+            model.precondition(flow.data, flow.source_data)
+            model.conditioning = flow.model.conditioning
+        self.template = replace(flow, model=self.average)
+
+    def loss(self, batch: Batch) -> Tensor:
+        loss: Tensor = self.objective(self.model, batch)
+        return loss
+
+    def draw(self, rows: Any, objective: flows.Objective, *name: object) -> Batch:
+        """A loader's batch, coupled and placed on its paths. Each process has its own noise."""
+        assert self.template
+        generator = stream(self.seed, self.global_rank, *name, device=self.device)
+        with torch.autocast(self.device.type, enabled=False):
+            pairs = to_pairs(unpack(rows), self.template, self.coupling, generator, self.dtype)
+            exact = (
+                self.training and self.template.posterior_helps and {*pairs.condition} <= {"label"}
+            )
+            labelled = all(not value.is_floating_point() for value in pairs.condition.values())
+            return objective.draw(self.model, pairs, self.time, generator, exact and labelled)
+
+    def training_step(self, rows: Any, batch_idx: int) -> Tensor:
+        if isinstance(rows, MicroBatch):
+            loss = self.loss(rows.batch)
+            loss = loss if rows.weight == 1 else loss * rows.weight
+        else:
+            loss = self.loss(self.draw(rows, self.objective, self.global_step, batch_idx))
+        trainer, step = self.trainer, self.global_step
+        every, parts = max(trainer.log_every_n_steps, 1), trainer.accumulate_grad_batches
+        if step % every == 0 and batch_idx % parts == 0:
+            self.loss_sum = self.loss_count = 0.0
+        self.loss_sum = self.loss_sum + (loss.detach() if parts == 1 else loss.detach() / parts)
+        self.loss_count += 1 / parts
+        if (step + 1) % every == 0 or batch_idx == 0 or trainer.is_last_batch:
+            self.log_loss()
+        return loss
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self.trainer.should_stop:
+            self.log_loss()
+
+    def log_loss(self) -> None:
+        """The mean since the last log. Logging every step would cost a small one a tenth."""
+        self.log("train/loss", self.loss_sum / self.loss_count, prog_bar=True, sync_dist=True)
+
+    def validation_step(self, rows: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        """The CFM loss of the averaged weights, on the same noise and times at every check."""
+        if self.template is None:  # The sanity check, before the training data has been seen.
+            return
+        drawn = isinstance(rows, MicroBatch)
+        batch = rows.batch if drawn else self.draw(rows, flows.CFM(), "validation", batch_idx)
+        v = flows.ModelField(self.average, batch.condition, self.average.averages)(batch.x, batch.t)
+        loss = self.model.space.error(v, batch.target).mean()
+        name = rows.name if drawn else f"val/loss{f'_{dataloader_idx}' if dataloader_idx else ''}"
+        self.log(name, loss, True, sync_dist=True, add_dataloader_idx=False, batch_size=len(v))
+
+    def val_dataloader(self) -> list[Any]:
+        """Validation is optional, so Lightning need not warn that there is none."""
+        return []
+
+    def on_train_start(self) -> None:
+        if self.template is None:
+            data, source = spec_of(self.trainer)
+            conditioning, count = conditioning_for(self.model, data, self.trainer.datamodule)
+            self.class_counts = Counter() if count else None
+            self.adopt(new_flow(self.model, conditioning, self.coupling, data, source))
+        self.average.to(self.device, self.dtype)
+
+    def on_validation_start(self) -> None:
+        self.average.to(self.device, self.dtype)
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if self.class_counts is not None and self.training:
+            self.class_counts.update(unpack(batch).condition["label"].tolist())
+        return batch
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
-        return batch  # It was drawn there.
+        if isinstance(batch, MicroBatch):
+            return (
+                batch
+                if device.type == "cpu"
+                else batch._replace(batch=batch.batch.to(device, True))
+            )
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
-    def training_step(self, block: Block) -> dict[str, Any]:
-        generators = torch.cuda.default_generators if self.device.type == "cuda" else None
-        dropout = generators[self.device.index] if generators else torch.default_generator
-        dropout.manual_seed(block.dropout_seed)
-        with one_thread() if self.single_threaded else nullcontext():
-            losses = [loss for shares in block.steps for loss in self.optimise(shares)]
-        for averaged, live in zip(self.average.buffers(), self.model.buffers(), strict=True):
-            averaged.copy_(live)
-        return {"loss": torch.stack(losses).sum() / len(block.steps), "steps": len(block.steps)}
+    def configure_optimizers(self) -> Any:
+        trainer, optimizer = self.trainer, self.make_optimizer(self.parameters())
+        # Asking for an estimate starts the loader, which must wait until a checkpoint is restored.
+        known = trainer.max_steps > 0 or trainer.max_epochs == -1
+        steps = trainer.max_steps if known else trainer.estimated_stepping_batches
+        self.total_steps = steps if steps > 0 else math.inf
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: self.lr_schedule(step, self.progress)
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def optimise(self, shares: list[Share]) -> list[Tensor]:
-        """One optimiser step. Nothing in it reads a tensor back from the device."""
-        self.optimizer.param_groups[0]["lr"] = self.peak_lr * self.lr_factor(self.step)
-        losses = (self.replay or self.descend)(shares)
-        # The decay warms up, or a short run's average would still hold its random start.
-        decay = min(self.ema, self.step / (self.step + 10))
-        with torch.no_grad():
-            torch._foreach_lerp_(self.averaged_weights, self.weights, 1 - decay)
-        self.step += 1
-        return losses
+    def configure_callbacks(self) -> list[Callback]:
+        callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
+        return (
+            []
+            if any(isinstance(c, WeightAverage) for c in callbacks)
+            else [WeightAverage(self.ema)]
+        )
 
-    def descend(self, shares: list[Share]) -> list[Tensor]:
-        losses = []
-        for share in shares:
-            with self.gradient_sync(share is shares[-1]):
-                loss = self.loss(share.batch)
-                loss = loss if share.weight == 1 else loss * share.weight
-                self.manual_backward(loss)
-            losses.append(loss.detach())
-        if self.clip:
-            clip_norm([w.grad for w in self.weights if w.grad is not None], self.clip)
-        if is_fused_adamw(self.optimizer):
-            step_fused_adamw(self.optimizer)
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: Any = None,
+        gradient_clip_algorithm: Any = None,
+    ) -> None:
+        """Only FSDP itself can take the norm of sharded gradients."""
+        sharded = getattr(type(self.trainer.model), "clip_grad_norm_", None)
+        if sharded and gradient_clip_val and gradient_clip_algorithm != "value":
+            sharded(self.trainer.model, gradient_clip_val)
         else:
-            self.optimizer.step()
-        for weight in self.weights:
-            weight.grad = None
-        return losses
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
 
-    def gradient_sync(self, wanted: bool) -> AbstractContextManager[Any]:
-        if wanted or not isinstance(strategy := self.trainer.strategy, DDPStrategy):
-            return nullcontext()
-        return strategy.block_backward_sync()
+    def get_extra_state(self) -> dict[str, Any]:
+        """What the state dict holds besides the live weights: tensors and plain values."""
+        state = {"average": self.average.state_dict(), "loss_sum": float(self.loss_sum)}
+        if flow := self.template:
+            state["data"] = flow.data.state(), flow.source_data and flow.source_data.state()
+            labels = self.model.conditioning
+            state["labels"] = vars(labels) if type(labels) is flows.Labels else None
+        counts = None if self.class_counts is None else dict(self.class_counts)
+        return state | {"loss_count": self.loss_count, "class_counts": counts}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.average.load_state_dict(state["average"])
+        self.loss_sum, self.loss_count = state["loss_sum"], state["loss_count"]
+        if self.template is None and "data" in state:
+            data, source = (spec and DataSpec.restore(spec) for spec in state["data"])
+            labels, counts = state["labels"], state["class_counts"]
+            conditioning = self.model.conditioning
+            if labels:
+                conditioning = flows.Labels(labels["classes"], labels["dropout"])
+            self.class_counts = None if counts is None else Counter(counts)
+            self.adopt(new_flow(self.model, conditioning, self.coupling, data, source))

@@ -1,13 +1,13 @@
-"""The learning-rate schedule, a lighter AdamW step, and Muon."""
+"""The learning-rate schedule, and Muon."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 
 DECAYS: dict[str, Callable[[float], float]] = {
     "linear": lambda done: 1 - done,
@@ -16,29 +16,16 @@ DECAYS: dict[str, Callable[[float], float]] = {
 }
 
 
-def learning_rate_factor(step: int, steps: int, warmup: int, decay: str) -> float:
-    return min(1, (step + 1) / max(warmup, 1)) * DECAYS[decay](step / steps)
+@dataclass
+class LearningRate:
+    """The factor on the learning rate: a warm-up over steps, then a decay over all of training."""
 
+    warmup: int = 50
+    decay: str = "linear"
+    scale: float = 1.0
 
-def is_fused_adamw(optimizer: Optimizer) -> bool:
-    group = optimizer.param_groups[0]
-    return type(optimizer) is torch.optim.AdamW and bool(group["fused"]) and not group["amsgrad"]
-
-
-@torch.no_grad()
-def step_fused_adamw(optimizer: Optimizer) -> None:
-    """Straight to the kernel: on a small network, torch's checks cost four times the update."""
-    (group,) = optimizer.param_groups
-    weights = [weight for weight in group["params"] if weight.grad is not None]
-    states = [optimizer.state[weight] for weight in weights]
-    if not all(states):  # torch's own step creates them.
-        optimizer.step()
-        return
-    means, squares, steps = ([s[k] for s in states] for k in ("exp_avg", "exp_avg_sq", "step"))
-    settings = {key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-    settings["beta1"], settings["beta2"] = group["betas"]
-    torch._foreach_add_(steps, 1)
-    torch._fused_adamw_(weights, [w.grad for w in weights], means, squares, [], steps, **settings)
+    def __call__(self, step: int, done: float) -> float:
+        return self.scale * min(1, (step + 1) / max(self.warmup, 1)) * DECAYS[self.decay](done)
 
 
 def orthogonalise(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -69,7 +56,9 @@ class Muon(torch.optim.AdamW):
         self.dtype = torch.bfloat16 if bfloat16 else torch.float32
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
         for group in self.param_groups:
             alike = defaultdict(list)
             for p in group["params"]:
@@ -77,7 +66,8 @@ class Muon(torch.optim.AdamW):
                     alike[p.shape].append(p)
             for stack in alike.values():
                 self.update(stack, group["lr"], group["betas"][0], group["weight_decay"])
-        super().step(closure)
+        super().step()
+        return loss
 
     def update(self, stack: list[Tensor], lr: float, momentum: float, weight_decay: float) -> None:
         directions = []

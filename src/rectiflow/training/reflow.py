@@ -1,31 +1,59 @@
 """Reflow's pairs: a teacher carries source points to the data, and both ends go to disk."""
 
+import math
 import os
-import shutil
 import time
+from collections import deque
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from rectiflow.data.arrays import write_header
-from rectiflow.data.pairs import pair_dtype, random_rows
+from rectiflow.data.npy import write_header
+from rectiflow.data.pairs import pair_dtype
 from rectiflow.data.points import Points
-from rectiflow.errors import Failed, require
-from rectiflow.files import read_json, write_json
+from rectiflow.errors import Failed
+from rectiflow.files import read_json, reading, write_json
 from rectiflow.flows import Flow
-from rectiflow.flows.flow import chunk_size
+from rectiflow.flows.conditions import rows_of
+from rectiflow.flows.sources import chunk_size
+from rectiflow.limits import require_disk
+from rectiflow.runs.assembly import load_flow
+from rectiflow.runs.folder import Run
+from rectiflow.runs.stages import Stage
+from rectiflow.training.inputs import RunData
 from rectiflow.training.world import World
 
+HELD_OUT_PAIRS = 1024
 
-def require_space(folder: Path, pairs: int, shape: list[int], written: int) -> None:
-    needed = pairs * pair_dtype(tuple(shape)).itemsize - written
-    free = shutil.disk_usage(folder).free
-    require(
-        needed < free,
-        f"The pairs need {needed / 1e9:,.1f} GB, and the run's disk has {free / 1e9:,.1f} GB free."
-        " Lower reflow.pairs, or put the run elsewhere.",
-    )
+
+def require_space(run: Run, shape: list[int]) -> None:
+    made = ("pairs.npy", "weights.safetensors")
+    missing = [s for s in run.stages if not any(run.file(name, s).exists() for name in made)]
+    needed = sum(stage.pairs for stage in missing) * (8 * math.prod(shape) + 4)
+    written = sum(file.stat().st_size for file in run.path.glob("*/pairs.partial"))
+    advice = "Lower reflow.pairs, or put the run elsewhere."
+    require_disk("The pairs", needed - written, run.path, advice)
+
+
+def make_pairs(inputs: RunData, stage: Stage, world: World) -> None:
+    run, reflow = inputs.run, inputs.run.settings.reflow
+    teacher = load_flow(run, run.stages[stage.number - 2], world.device)
+    sampler = run.build(reflow.sampler)
+    teacher = replace(teacher, sampler=sampler, sampling_path=None, guidance=stage.held_guidance)
+    for name, n in [("pairs", stage.pairs), ("held_out_pairs", -(-stage.pairs // 50))]:
+        held_out = name != "pairs"
+        generate_pairs(
+            run.file(f"{name}.npy", stage),
+            min(n, HELD_OUT_PAIRS) if held_out else n,
+            (run.settings.seed, name, stage.number),
+            replace(teacher, source=inputs.origins(held_out)),
+            inputs.points(held_out),
+            reflow.real_share,
+            world,
+        )
 
 
 def generate_pairs(
@@ -42,38 +70,48 @@ def generate_pairs(
     A share `real_share` comes from carrying `real` data backwards (Lee et al., arXiv 2405.20320).
     The JSON file beside the pairs counts the rows that are safely on disk, and the time they took.
     """
-    dtype, size = pair_dtype(tuple(teacher.shape)), chunk_size(teacher.shape)
+    # Every file has a label, which is −1 in an unconditional run.
+    unlabelled, conditioning = {"label": torch.tensor([-1])}, teacher.model.conditioning
+    dtype = pair_dtype(teacher.shape, unlabelled | teacher.start(name, 0, 1)[1])
+    size = chunk_size(teacher.shape)
 
     def chunk(first: int) -> bytes:
-        x0, label, generator = teacher.start(name, first, n)
+        x0, condition, generator = teacher.start(name, first, n)
         x1, made = torch.empty_like(x0), len(x0) - round(real_share * len(x0))
         for part, backwards in [(slice(made), False), (slice(made, None), True)]:
             given, found = (x1, x0) if backwards else (x0, x1)
             if not len(given[part]):
                 continue
             if backwards:
-                index = random_rows(len(real), len(x1) - made, generator)
-                x1[part] = real.take(index)
-                if label is not None and real.labels is not None:
-                    label[part] = real.labels[index]
-            labels = None if label is None else label[part]
-            found[part] = teacher.solve(given[part], labels, generator, backwards=backwards)[0]
+                index = torch.randint(len(real), (len(x1) - made,), generator=generator)
+                x1[part] = real.take(index, generator)
+                for key, values in conditioning.of_labels(real.labels_of(index)).items():
+                    condition[key][part] = values
+            own = rows_of(condition, part)
+            found[part] = teacher.solve(given[part], own, generator, backwards=backwards)[0]
         if not (x0.isfinite().all() and x1.isfinite().all()):
             raise Failed("The teacher made pairs that are not finite. Raise reflow.sampler.steps.")
         rows = np.empty(len(x0), dtype)
-        rows["x0"], rows["x1"] = x0.cpu(), x1.cpu()
-        rows["label"] = -1 if label is None else label.cpu()
+        for key, values in ({"x0": x0, "x1": x1} | unlabelled | condition).items():
+            rows[key] = values.cpu()
         return rows.tobytes()
 
     if world.gather(file.exists())[0]:
         return
     partial, record = file.with_suffix(".partial"), file.with_suffix(".json")
-    state = read_json(record) if record.exists() and partial.exists() else {"rows": 0, "seconds": 0}
+    state: dict[str, Any] = {"rows": 0, "seconds": 0.0}
+    with reading(record):
+        # A file shorter than its record has lost rows, so it is begun again.
+        kept = record.exists() and partial.exists() and not partial.is_symlink()
+        if kept and partial.stat().st_size >= 64 + read_json(record)["rows"] * dtype.itemsize:
+            state = read_json(record)
     state = world.gather(state)[0]
     chunks = world.map("pairs", chunk, range(state["rows"], n, size))
     if world.leads:
         began = time.perf_counter() - state["seconds"]
         file.parent.mkdir(exist_ok=True)
+        if not state["rows"]:
+            partial.unlink(missing_ok=True)
         partial.touch()
         with partial.open("r+b") as out:
             write_header(out, dtype, (n,))
@@ -89,6 +127,5 @@ def generate_pairs(
                     write_json(record, state | {"seconds": saved - began})
         partial.replace(file)
     else:
-        for _ in chunks:
-            pass
+        deque(chunks, 0)
     world.barrier()

@@ -2,11 +2,18 @@
 
 import os
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+# SLURM warns with SIGUSR1 and submitit with SIGUSR2. Windows has neither.
+SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")]
+
+
+def heard() -> list[signal.Signals]:
+    """Only the main thread can handle signals."""
+    return SIGNALS if threading.current_thread() is threading.main_thread() else []
 
 
 class Stopped(SystemExit):
@@ -27,20 +34,20 @@ class StopRequest:
             self.check()
 
     def listen(self) -> None:
-        for number in SIGNALS:
+        for number in heard():
             signal.signal(number, self.note)
 
     @contextmanager
     def listening(self, wait: bool) -> Iterator[None]:
-        before = [signal.getsignal(number) for number in SIGNALS]
+        before = [signal.getsignal(number) for number in heard()]
         waited, self.waiting = self.waiting, wait
         self.listen()
         try:
             yield
         finally:
             self.waiting = waited
-            for number, handler in zip(SIGNALS, before, strict=True):
-                signal.signal(number, handler)
+            for number, handler in zip(heard(), before, strict=True):
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def check(self) -> None:
         self.obey(self.signal)

@@ -9,14 +9,13 @@ from omegaconf import OmegaConf
 
 from rectiflow.errors import Refused, require
 from rectiflow.files import printable, read_json, write_json
+from rectiflow.reports.summary import summary
 from rectiflow.runs.folder import Run
-from rectiflow.runs.summary import summary
-from rectiflow.training.journal import Logger
 
 MODES = ("auto", "online", "offline", "disabled")
 
 
-class WandB(Logger):
+class WandB:
     """`mode=auto` follows WANDB_MODE, and otherwise goes online only if the user is logged in."""
 
     def __init__(
@@ -42,6 +41,7 @@ class WandB(Logger):
         if self.file.exists():
             self.state = read_json(self.file)
         write_json(self.file, self.state)
+        self.replayed: Any = self.state["sent"]
         mode: Any = self.mode
         if mode == "auto":
             mode = os.environ.get("WANDB_MODE") or ("online" if logged_in() else "offline")
@@ -59,16 +59,23 @@ class WandB(Logger):
             )
         except wandb.Error as error:
             raise Refused(f"W&B did not start: {error}\nTry logger.mode=offline.") from error
-        for prefix, axis in [("train", "step"), ("quick", "step"), ("round", "round")]:
+        for prefix, axis in [
+            ("train", "step"),
+            ("val", "step"),
+            ("quick", "step"),
+            ("round", "round"),
+        ]:
             self.remote.define_metric(f"{prefix}/*", step_metric=axis)
 
     def log(self, step: int, round: int, values: dict[str, float], pictures: list[Path]) -> None:
         import wandb
 
-        prefix = next(iter(values), "round/").split("/")[0]
+        final = any(name.startswith("round/") for name in values) or (
+            bool(pictures) and not pictures[0].parent.name.startswith("step_")
+        )
+        prefix, position = "round" if final else "quick", [round, step, 2 * final]
         # A resumed run replays what followed its checkpoint, and W&B cannot take rows back.
-        position = [round, step, {"quick": 1, "round": 2}.get(prefix, 0)]
-        if position <= self.state["sent"]:  # type: ignore[operator]
+        if position <= self.replayed:
             return
         images = {f"{prefix}/{file.stem}": wandb.Image(str(file)) for file in pictures}
         self.remote.log({"step": step, "round": round, **values, **images})

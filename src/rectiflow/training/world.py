@@ -47,10 +47,21 @@ class World:
             )
         return cls(rank, size, device)
 
+    @classmethod
+    def of(cls, device: torch.device) -> "World":
+        """The group that a user's own Trainer has formed."""
+        grouped = dist.is_available() and dist.is_initialized()
+        return cls(dist.get_rank(), dist.get_world_size(), device) if grouped else cls(0, 1, device)
+
     @property
     def leads(self) -> bool:
         """Only the first process writes files."""
         return self.rank == 0
+
+    @property
+    def leads_machine(self) -> bool:
+        """Machines may each have their own cache, which one process fills."""
+        return int(os.environ.get("LOCAL_RANK", self.rank)) == 0
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = [value] * self.size
@@ -62,9 +73,10 @@ class World:
         self.greatest(0)
 
     def greatest(self, *numbers: int) -> list[int]:
+        if self.size == 1:
+            return [*numbers]
         agreed = torch.tensor(numbers)
-        if self.size > 1:
-            dist.all_reduce(agreed, dist.ReduceOp.MAX)
+        dist.all_reduce(agreed, dist.ReduceOp.MAX)
         return agreed.tolist()
 
     @contextmanager

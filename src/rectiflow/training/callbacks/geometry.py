@@ -5,6 +5,7 @@ from torch import Generator, Tensor
 
 from rectiflow.errors import require_count
 from rectiflow.flows import Midpoint, Need, straightness
+from rectiflow.flows.conditions import Condition
 from rectiflow.metrics.wasserstein import wasserstein
 from rectiflow.training.callbacks.probe import Evaluation, Probe, Score
 from rectiflow.training.callbacks.quality import MAX_W2_POINTS, real_points
@@ -13,22 +14,22 @@ from rectiflow.training.callbacks.quality import MAX_W2_POINTS, real_points
 class Straightness(Probe):
     """For points, also the normalised path energy |PE − W2²| / W2², with W2 from source to data."""
 
-    def __init__(self, samples: int, quick: int = 0, steps: int = 50) -> None:
+    def __init__(self, samples: int = 2048, quick: int = 0, steps: int = 50) -> None:
         super().__init__(samples, quick)
-        require_count("callbacks.straightness.steps", steps, 2)
+        require_count("callbacks.straightness.steps", steps, 2, 10**6)
         self.steps = steps
         self.optimal_cost: dict[int, float] = {}
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
-        flow, held_out = evaluation.flow, evaluation.workspace.data.held_out
-        if Need.VELOCITY not in flow.facts:
+        flow, held_out = evaluation.flow, evaluation.data.held_out
+        if Need.VELOCITY not in flow.traits.facts:
             return {}
         with_npe = (
             evaluation.final and len(flow.shape) == 1 and n <= min(len(held_out), MAX_W2_POINTS)
         )
 
-        def follow(x0: Tensor, label: Tensor | None, _: Generator) -> tuple[Tensor, Tensor]:
-            sums = torch.stack(straightness(flow.field(label), x0, self.steps)).sum(1)
+        def follow(x0: Tensor, condition: Condition, _: Generator) -> tuple[Tensor, Tensor]:
+            sums = torch.stack(straightness(flow.field(condition), x0, self.steps)).sum(1)
             return sums.cpu(), x0[: len(x0) if with_npe else 0].cpu()
 
         sums, starts = zip(*evaluation.over_chunks("straightness", n, follow), strict=True)
@@ -45,7 +46,7 @@ class Straightness(Probe):
                     wasserstein(torch.cat(starts), real_points(evaluation, n)) ** 2
                 )
             values["npe"] = abs(energy / max(self.optimal_cost[n], 1e-30) - 1)
-        source = evaluation.workspace.source
+        source = evaluation.source
         origin = source.held_out.fingerprint if source else "normal"
         protocol = evaluation.protocol(n, Midpoint(self.steps), source=origin)
         return {name: Score(value, protocol) for name, value in values.items()}

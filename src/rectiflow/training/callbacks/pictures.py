@@ -1,50 +1,67 @@
 """Pictures of samples and trajectories."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from rectiflow.data.points import to_bytes
 from rectiflow.flows import Euler, Midpoint
-from rectiflow.flows.flow import chunk_size
-from rectiflow.runs.pictures import image_grid, scatter
+from rectiflow.flows.conditions import rows_of
+from rectiflow.flows.sources import chunk_size
+from rectiflow.reports.pictures import image_grid, scatter
 from rectiflow.training.callbacks.probe import Evaluation, Score
 from rectiflow.training.callbacks.quality import Quality, real_points
 
-TRAJECTORIES = {"points": 192, "images": 8}
-
 
 class Pictures(Quality):
-    """Every round starts from the same source points, so its pictures compare with the others'."""
+    """Every round starts from the same source points, so its pictures compare with the others'.
+
+    Reports get shared, so the user's own rows and images appear only with `records`. Without it,
+    rows are drawn as contours, and trajectories that start from them are left out.
+    """
+
+    def __init__(
+        self,
+        samples: int = 2048,
+        quick: int = 0,
+        steps: Sequence[int] = (1, 2, 4),
+        records: bool = False,
+    ) -> None:
+        super().__init__(samples, quick, steps)
+        self.records = records
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
-        if not evaluation.workspace.world.leads:
+        if not (evaluation.world.leads and evaluation.folder):
             return {}
-        flow, images = evaluation.flow, len(evaluation.flow.shape) == 3
+        flow, images = evaluation.flow, evaluation.data.images
         n = min(n, 64 if images else chunk_size(flow.shape))
-        x0, label, generator = flow.start(evaluation.name, 0, n)
-        if label is not None and images:
-            label = torch.arange(len(x0), device=x0.device) * len(flow.classes) // len(x0)
-        data = None if images else flow.decode(real_points(evaluation, n)).numpy()
+        x0, condition, generator = flow.start(evaluation.name, 0, n)
+        if "label" in condition and images:
+            condition["label"] = torch.arange(n, device=x0.device) * len(flow.data.classes) // n
 
+        def values(z: Tensor) -> Tensor:
+            x = flow.data.decode(z.cpu())
+            return x if images else x.flatten(1)
+
+        real = real_points(evaluation, min(n, len(evaluation.data.train)), evaluation.data.train)
+        data, shown = values(real).numpy(), self.records or evaluation.data.public
         for name, sampler in evaluation.samplers(self.steps if evaluation.final else ()).items():
-            x1 = flow.solve(x0, label, generator, sampler)[0].cpu()
-            png = grid(x1) if images else scatter(flow.decode(x1).numpy(), data)
+            x1 = values(flow.solve(x0, condition, generator, sampler)[0])
+            png = grid(x1) if images else scatter(x1.numpy(), data, records=shown)
             evaluation.save_picture(f"samples_{name}", png)
-        if not evaluation.final:
+        source = evaluation.source
+        if not evaluation.final or not (self.records or source is None or source.public):
             return {}
 
-        if reference := evaluation.workspace.reference:
-            pairs = torch.cat([x1[:8], reference.nearest_images(x1[:8])])
-            evaluation.save_picture("nearest", grid(pairs, len(pairs) // 2))
-        few = slice(TRAJECTORIES["images" if images else "points"])
-        solver = Euler(flow.jumps) if flow.jumps else Midpoint(7 if images else 24)
-        field = flow.field(None if label is None else label[few])
-        paths = torch.stack([*solver.trajectory(field, x0[few])]).cpu()
+        few, k = slice(8 if images else 192), flow.traits.distilled_steps
+        solver = Euler(k) if k else Midpoint(7 if images else 24)
+        states = solver.trajectory(flow.field(rows_of(condition, few)), x0[few])
+        paths = torch.stack([*map(values, states)])
         if images:
             png = grid(paths.transpose(0, 1).flatten(0, 1), len(paths))
         else:
-            paths = flow.units.decode(paths)
-            png = scatter(paths[-1].numpy(), data, paths.numpy())
+            png = scatter(paths[-1].numpy(), data, paths.numpy(), shown)
         evaluation.save_picture("trajectories", png)
         return {}
 

@@ -1,21 +1,26 @@
 """What every measuring callback is, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 from torch import Generator, Tensor
 
+from rectiflow.data.pairs import PairSource
+from rectiflow.data.points import Dataset
 from rectiflow.errors import require_count
 from rectiflow.files import write
 from rectiflow.flows import Euler, Flow, Sampler
-from rectiflow.flows.flow import chunk_size
-from rectiflow.runs.stages import Stage
-from rectiflow.training.workspace import Workspace
+from rectiflow.flows.conditions import Condition
+from rectiflow.flows.sources import chunk_size
+from rectiflow.training.adoption import dataset_of
+from rectiflow.training.loggers import log_to
+from rectiflow.training.world import World
 
 T = TypeVar("T")
 
@@ -32,69 +37,137 @@ class Evaluation:
     """A flow under test. Its random streams are its own, so measuring never changes training."""
 
     flow: Flow
-    stage: Stage
-    workspace: Workspace
-    folder: Path
-    final: bool
+    data: Dataset
+    world: World
+    final: bool = True
+    seed: int = 0
+    source: Dataset | None = None  # None for noise.
+    pairs: PairSource | None = None  # Held-out pairs like those that it was trained on.
+    problem: dict[str, Any] = field(default_factory=dict)  # The settings that made those.
+    folder: Path | None = None  # For pictures.
     pictures: list[Path] = field(default_factory=list)
 
     @property
     def name(self) -> tuple[object, ...]:
         """The same in every round, so that rounds are compared on the same source points."""
-        return self.workspace.run.config.seed, "evaluation"
+        return self.seed, "evaluation"
 
     def map(self, title: str, work: Callable[[int], T], items: Sequence[int]) -> Iterator[T]:
         # During a round, a stop waits for the checkpoint that follows this.
-        return self.workspace.world.map(title, work, items, stoppable=self.final)
+        return self.world.map(title, work, items, stoppable=self.final)
 
     def over_chunks(
-        self, title: str, n: int, work: Callable[[Tensor, Tensor | None, Generator], T]
+        self, title: str, n: int, work: Callable[[Tensor, Condition, Generator], T]
     ) -> Iterator[T]:
-        """Apply `work` to exactly n source points and their labels, shared among the processes."""
+        """Apply `work` to exactly n source points and their conditions, shared among processes."""
         firsts = range(0, n, chunk_size(self.flow.shape))
         return self.map(title, lambda first: work(*self.flow.start(self.name, first, n)), firsts)
 
     def samplers(self, steps: Sequence[int]) -> dict[str, Sampler]:
-        """Euler with each number of steps, then the run's own sampler as "many"."""
-        if self.flow.jumps:
-            return {str(self.flow.jumps): self.flow.sampler}
+        """Euler with each number of steps, then the flow's own sampler as "many"."""
+        if k := self.flow.traits.distilled_steps:
+            return {str(k): self.flow.sampler}
         return {**{str(k): Euler(k) for k in steps}, "many": self.flow.sampler}
 
     def protocol(self, samples: int, sampler: Sampler | None = None, **more: Any) -> dict[str, Any]:
-        protocol = {"samples": samples, "data": self.workspace.data.held_out.fingerprint, **more}
+        protocol = {"samples": samples, "data": self.data.held_out.fingerprint}
         if sampler:
             numbers = (f"{k}={v:g}" for k, v in vars(sampler).items() if isinstance(v, int | float))
-            protocol["sampler"] = " ".join([type(sampler).__name__, *numbers])
-            if self.flow.guidance != 1:
-                protocol["guidance"] = self.flow.guidance
+            more["sampler"] = " ".join([type(sampler).__name__, *numbers])
+            if (guidance := more.pop("guidance", self.flow.guidance)) != 1:
+                more["guidance"] = guidance
             if self.flow.sampling_path:
-                protocol["scheduler"] = type(self.flow.sampling_path.scheduler).__name__
-        return protocol
+                more["scheduler"] = type(self.flow.sampling_path.scheduler).__name__
+        return protocol | more
 
     def save_picture(self, name: str, png: bytes) -> None:
-        self.pictures.append(self.folder / f"{name}.png")
-        write(self.pictures[-1], png)
+        if self.folder:
+            self.pictures.append(self.folder / f"{name}.png")
+            write(self.pictures[-1], png)
 
     def run(self, probes: Sequence["Probe"]) -> dict[str, Score]:
         scores: dict[str, Score] = {}
         for probe in probes:
             if n := probe.samples if self.final else probe.quick:
                 with torch.no_grad():
-                    scores |= probe.measure(self, n)
+                    for name, s in probe.measure(self, n).items():
+                        scores[name] = (
+                            s if isinstance(s, Score) else Score(float(s), self.protocol(n))
+                        )
         return scores
 
 
 class Probe(Callback, ABC):
-    """Measures on `samples` after a round, and on `quick` during it. Zero switches either off."""
+    """Measures the averaged weights on `samples` points.
 
-    def __init__(self, samples: int, quick: int = 0) -> None:
+    In your own Trainer, it does so at each validation or, with none, after each epoch, and logs
+    under the scores' names. A run does so after each stage, and on `quick` points within it.
+    """
+
+    during: int | None = None
+    rows = 0  # How many real points it needs, if more than `samples`.
+
+    def __init__(self, samples: int = 2048, quick: int = 0) -> None:
         for name, n in [("samples", samples), ("quick", quick)]:
-            require_count(f"A callback's {name}", n, 0 if n == 0 else 2)
+            require_count(f"A callback's {name}", n, 0 if n == 0 else 2, 10**7)
         self.samples, self.quick = samples, quick
 
-    def prepare(self, workspace: Workspace) -> None:
+    def prepare(self, data: Dataset, world: World) -> None:
         """Load what is needed, or refuse, before any training."""
 
+    def convert(self, x: Tensor) -> Tensor:
+        """A batch of your own loader, as it is kept for measuring against."""
+        return x.clone()
+
     @abstractmethod
-    def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
+    def measure(self, evaluation: Evaluation, n: int) -> Mapping[str, Score | float]:
         """Runs on every process. It returns nothing where the measure has no meaning."""
+
+    def watch(
+        self,
+        during: int,
+        evaluations: Callable[[Trainer], AbstractContextManager[Evaluation]] | None,
+    ) -> None:
+        """Measure at `during` evenly spaced moments of a run's stage."""
+        self.during, self.evaluations = during, evaluations
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        if self.during is not None:
+            self.done = int(module.progress * (self.during + 1))
+        else:
+            self.own_data(trainer)
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if not (self.during and self.evaluations):
+            return
+        if self.done < (due := int(module.progress * (self.during + 1))) <= self.during:
+            self.done = due
+            with self.evaluations(trainer) as evaluation:
+                self.report(trainer, module, evaluation, "quick/")
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if self.during is None and not trainer.sanity_checking:
+            world = World.of(module.device)
+            with torch.autocast(module.device.type, enabled=False):
+                self.report(
+                    trainer, module, Evaluation(module.flow(), self.own_data(trainer), world)
+                )
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if not trainer.val_dataloaders:
+            self.on_validation_epoch_end(trainer, module)
+
+    def own_data(self, trainer: Trainer) -> Dataset:
+        if not hasattr(self, "data"):
+            self.data = dataset_of(trainer, max(self.rows, 2 * self.samples), self.convert)
+            self.prepare(self.data, World.of(trainer.lightning_module.device))
+        return self.data
+
+    def report(
+        self, trainer: Trainer, module: Any, evaluation: Evaluation, prefix: str = ""
+    ) -> None:
+        values = {prefix + name: score.value for name, score in evaluation.run([self]).items()}
+        # For callbacks that monitor them. Lightning's loggers would repeat them at every log.
+        module.log_dict(values, logger=False, sync_dist=True)
+        if values or evaluation.pictures:
+            log_to(trainer.loggers, values, trainer.global_step, evaluation.pictures)

@@ -1,21 +1,23 @@
 """Sample quality at each number of steps, beside the floor that real data scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
-from rectiflow.data.points import Points
+from rectiflow.data.points import Dataset, Points, to_bytes
 from rectiflow.errors import Failed, require, require_count
 from rectiflow.flows import Flow, Sampler
+from rectiflow.flows.conditions import Condition
 from rectiflow.flows.threads import side_by_side
-from rectiflow.metrics.classifier import Classifier
-from rectiflow.metrics.reference import CHUNK, summarise
+from rectiflow.metrics.features import Features, Inception
+from rectiflow.metrics.reference import CHUNK, Reference, summarise
 from rectiflow.metrics.wasserstein import wasserstein
+from rectiflow.reports.pictures import image_grid
 from rectiflow.training.callbacks.probe import Evaluation, Probe, Score
-from rectiflow.training.workspace import Workspace
+from rectiflow.training.world import World
 
 MAX_W2_POINTS = 10_000
 
@@ -23,24 +25,26 @@ MAX_W2_POINTS = 10_000
 def real_points(
     evaluation: Evaluation, n: int, points: Points | None = None, key: int = 0
 ) -> Tensor:
-    points = points or evaluation.workspace.data.held_out
+    points = points or evaluation.data.held_out
     return points.deal((*evaluation.name, "real", key), 0, n)
 
 
 def solved(
-    flow: Flow, sampler: Sampler, x0: Tensor, label: Tensor | None, generator: Generator
+    flow: Flow, sampler: Sampler, x0: Tensor, condition: Condition, generator: Generator
 ) -> tuple[Tensor, int]:
-    x1, nfe = flow.solve(x0, label, generator, sampler)
+    x1, nfe = flow.solve(x0, condition, generator, sampler)
     if not x1.isfinite().all():
         raise Failed("The model's samples are not finite. Lower optimizer.lr, and train again.")
     return x1.cpu(), nfe
 
 
 class Quality(Probe):
-    def __init__(self, samples: int, quick: int = 0, steps: Sequence[int] = (1, 2, 4, 8)) -> None:
+    def __init__(
+        self, samples: int = 2048, quick: int = 0, steps: Sequence[int] = (1, 2, 4, 8)
+    ) -> None:
         super().__init__(samples, quick)
         for k in steps:
-            require_count("Each of a callback's steps", k)
+            require_count("Each of a callback's steps", k, most=10**6)
         self.steps = steps
 
 
@@ -50,7 +54,9 @@ class Wasserstein(Quality):
     The floor is training data against the same held-out points, averaged over two draws.
     """
 
-    def __init__(self, samples: int, quick: int = 0, steps: Sequence[int] = (1, 2, 4, 8)) -> None:
+    def __init__(
+        self, samples: int = 2048, quick: int = 0, steps: Sequence[int] = (1, 2, 4, 8)
+    ) -> None:
         super().__init__(samples, quick, steps)
         require(
             max(samples, quick) <= MAX_W2_POINTS, f"W2 takes at most {MAX_W2_POINTS:,} samples."
@@ -58,8 +64,8 @@ class Wasserstein(Quality):
         self.floors: dict[int, float] = {}
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
-        data = evaluation.workspace.data
-        if len(data.shape) == 3:
+        data = evaluation.data
+        if data.images:
             return {}
         n = min(n, len(data.held_out))
         clouds, protocols = [], {}
@@ -80,17 +86,43 @@ class Wasserstein(Quality):
 class FID(Quality):
     """For images: the Fréchet distance, KID, precision, recall and nearest training image.
 
-    The floor is held-out images, as many as there are samples if the data has that many.
+    The floor is held-out images, as many as there are samples if the data has that many. Images
+    from your own loader have shape (n, C, H, W), as bytes or in [−1, 1].
+
+    Args:
+        features: an extractor, or what makes one from the data. The default is Inception.
+        reference: the most training images to score against.
+        records: whether a run may picture the user's own images beside the nearest samples.
     """
 
-    def prepare(self, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        samples: int = 2048,
+        quick: int = 0,
+        steps: Sequence[int] = (),
+        features: Features | Callable[[Dataset], Features] | None = None,
+        reference: int = 50_000,
+        records: bool = False,
+    ) -> None:
+        super().__init__(samples, quick, steps)
+        self.features, self.rows, self.records = features, reference, records
         self.floors: dict[int, dict[str, float]] = {}
-        n = max(self.samples, self.quick if workspace.run.config.evaluation.during else 0)
-        if len(workspace.data.shape) == 3 and n:
-            self.reference = workspace.load_reference(n)
+
+    def convert(self, x: Tensor) -> Tensor:
+        pixels = x.ndim == 4 and (x.dtype == torch.uint8 or x.abs().max() <= 1.001)
+        require(pixels, "FID needs images of shape (n, C, H, W), as bytes or in [−1, 1].")
+        return x if x.dtype == torch.uint8 else to_bytes(x)
+
+    def prepare(self, data: Dataset, world: World) -> None:
+        if data.images and (n := max(self.samples, self.quick)):
+            with world.leader_first():
+                make = self.features or Inception()
+                features = make if isinstance(make, Features) else make(data)
+            self.reference = Reference(features.to(world.device), data, self.rows, world.device)
+            self.reference.prepare(n, world.map, world.gather, world.leads_machine)
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
-        if len(evaluation.flow.shape) != 3:
+        if not evaluation.data.images:
             return {}
         reference = self.reference
         against: dict[str, Any] = {
@@ -102,27 +134,33 @@ class FID(Quality):
             values, nfe = self.score(evaluation, sampler, n)
             protocol = evaluation.protocol(n, sampler, nfe=nfe, **against)
             scores |= {f"{key}_{name}": Score(value, protocol) for key, value in values.items()}
+        if evaluation.final and evaluation.world.leads and (self.records or evaluation.data.public):
+            self.picture_nearest(evaluation)
         real = reference.held_out[:n]
         if n not in self.floors:
             self.floors[n] = reference.scores(summarise(real.split(CHUNK)))
         protocol = evaluation.protocol(len(real), **against)
         return scores | {f"{key}_floor": Score(v, protocol) for key, v in self.floors[n].items()}
 
+    def picture_nearest(self, evaluation: Evaluation) -> None:
+        flow = evaluation.flow
+        images = flow.data.decode(solved(flow, flow.sampler, *flow.start(evaluation.name, 0, 8))[0])
+        both = to_bytes(torch.cat([images, self.reference.nearest_images(images)]))
+        evaluation.save_picture("nearest", image_grid(both.numpy(), len(images)))
+
     def score(
         self, evaluation: Evaluation, sampler: Sampler, n: int
     ) -> tuple[dict[str, float], float]:
-        reference = self.reference
-        judge = reference.features if isinstance(reference.features, Classifier) else None
-        counts, hits = [], []
+        reference, flow, counts, hits = self.reference, evaluation.flow, [], []
 
         def embed(
-            x0: Tensor, label: Tensor | None, generator: Generator
-        ) -> tuple[Tensor, int, int]:
-            images, nfe = solved(evaluation.flow, sampler, x0, label, generator)
-            features, agreed = reference.embed(images), 0
-            if judge and label is not None:
-                agreed = int((judge.head(features.to(label.device)).argmax(1) == label).sum())
-            return features, nfe, agreed
+            x0: Tensor, condition: Condition, generator: Generator
+        ) -> tuple[Tensor, int, Any]:
+            z, nfe = solved(flow, sampler, x0, condition, generator)
+            features = reference.embed(flow.data.decode(z))
+            seen = reference.features.classify(features.to(flow.device))
+            judged = seen is not None and "label" in condition
+            return features, nfe, int((seen == condition["label"]).sum()) if judged else None
 
         def features() -> Iterator[Tensor]:
             for chunk, nfe, agreed in evaluation.over_chunks("sampling", n, embed):
@@ -131,6 +169,6 @@ class FID(Quality):
                 yield chunk
 
         values = reference.scores(summarise(features()))
-        if judge and evaluation.flow.classes:
+        if None not in hits:
             values["label_accuracy"] = sum(hits) / n
         return values, sum(counts) / len(counts)

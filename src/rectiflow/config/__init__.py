@@ -1,0 +1,1 @@
+"""The config: its files, its schema, its composition, and building parts from it."""

@@ -1,0 +1,153 @@
+"""Codecs: from the user's values x to the model's z, and back. Both have shape (n, ...)."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, Self
+
+import torch
+from torch import Generator, Tensor
+
+from rectiflow.errors import Refused, require
+from rectiflow.flows.randomness import normal_like
+
+
+class Codec:
+    """Implement `encode` and `decode`, and `fit` if they depend on the data.
+
+    A codec's attributes are stored with the run, so they must be tensors or plain values.
+    """
+
+    images = False  # Whether x is pixels in [−1, 1], to be scored and drawn as pictures.
+
+    def fit(self, x: Tensor) -> None:
+        """Learn what is needed from the training values."""
+
+    def encode(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def decode(self, z: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def fill(self, z: Tensor, generator: Generator) -> Tensor:
+        """What training sees of z: noise in the coordinates that `encode` leaves empty."""
+        return z
+
+    def log_determinant(self, x: Tensor) -> Tensor:
+        """log p(x) − log p(z) = log |det ∂z/∂x|, of shape (n,)."""
+        raise Refused(f"The likelihood needs {type(self).__name__}.log_determinant: add it.")
+
+    def affine(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """The shift and scale in x = shift + scale · z."""
+        raise Refused(
+            f"{type(self).__name__} is not linear, so a velocity has no meaning in its units. Use"
+            " transport(), or flow.field() in the model's units."
+        )
+
+    def state(self) -> dict[str, Any]:
+        """The class's name and the attributes, as plain data."""
+        tensors = {name: v for name, v in vars(self).items() if isinstance(v, Tensor)}
+        return {
+            "kind": name_of(type(self)),
+            "values": vars(self) | {name: v.tolist() for name, v in tensors.items()},
+            "tensors": {name: str(v.dtype).removeprefix("torch.") for name, v in tensors.items()},
+        }
+
+    @staticmethod
+    def restore(state: dict[str, Any]) -> "Codec":
+        """It imports nothing, so stored data cannot bring code with it."""
+        kinds = {name_of(kind): kind for kind in descendants(Codec)}
+        require(
+            state["kind"] in kinds,
+            f"This needs the codec {state['kind']}: import it, or add trust=true.",
+        )
+        codec = object.__new__(kinds[state["kind"]])
+        vars(codec).update(state["values"])
+        for name, dtype in state["tensors"].items():
+            setattr(codec, name, torch.tensor(state["values"][name], dtype=getattr(torch, dtype)))
+        return codec
+
+    def to(self, device: torch.device) -> Self:
+        """A copy whose tensors are on the device."""
+        moved = object.__new__(type(self))
+        for name, value in vars(self).items():
+            setattr(moved, name, value.to(device) if isinstance(value, Tensor) else value)
+        return moved
+
+
+def name_of(kind: type) -> str:
+    """Our own classes go by their public names, which outlast a move between files."""
+    module = re.sub(r"^(rectiflow\.(flows|networks))\..*", r"\1", kind.__module__)
+    return f"{module}.{kind.__qualname__}"
+
+
+def descendants(kind: type[Codec]) -> Iterator[type[Codec]]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from descendants(child)
+
+
+class Identity(Codec):
+    """z = x."""
+
+    def encode(self, x: Tensor) -> Tensor:
+        return x
+
+    def decode(self, z: Tensor) -> Tensor:
+        return z
+
+    def log_determinant(self, x: Tensor) -> Tensor:
+        return x.new_zeros(len(x))
+
+    def affine(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        return like.new_zeros(()), like.new_ones(())
+
+
+class Pixels(Identity):
+    """Images of shape (n, C, H, W) in [−1, 1]. It is the only codec that clamps.
+
+    `white` is the level that was read as white from files of more than 8 bits.
+    """
+
+    images = True
+
+    def __init__(self, white: float | None = None) -> None:
+        self.white = white
+
+    def decode(self, z: Tensor) -> Tensor:
+        return z.clamp(-1, 1)
+
+
+class Standardise(Codec):
+    """x = mean + scale · z for each column or channel, in float64.
+
+    A constant column has scale 0, and the model sees standard normal noise in its place.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def fit(self, x: Tensor) -> None:
+        others = [0, *range(2, x.ndim)]
+        scale, mean = torch.std_mean(x, others, correction=0, keepdim=True)
+        low, high = x.amin(others, keepdim=True), x.amax(others, keepdim=True)
+        require(scale.isfinite().all(), "The data's values are too large to square. Rescale them.")
+        self.mean = torch.where(low == high, low, mean)[0].double()
+        self.scale = torch.where(low == high, 0, scale)[0].double()
+
+    def encode(self, x: Tensor) -> Tensor:
+        return (x - self.mean) * torch.where(self.scale > 0, 1 / self.scale, 0)
+
+    def decode(self, z: Tensor) -> Tensor:
+        return self.mean + self.scale * z
+
+    def fill(self, z: Tensor, generator: Generator) -> Tensor:
+        return z if self.scale.all() else z.where(self.scale > 0, normal_like(z, generator))
+
+    def log_determinant(self, x: Tensor) -> Tensor:
+        """The density of x is over the columns that vary."""
+        logs = torch.where(self.scale > 0, -self.scale.log(), math.log(2 * math.pi) / 2)
+        return logs.expand(x.shape[1:]).sum().expand(len(x))
+
+    def affine(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        return self.mean, self.scale

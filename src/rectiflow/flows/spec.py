@@ -1,0 +1,72 @@
+"""What a model needs to know of its data, with no record of the data in it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rectiflow.errors import Refused, require
+from rectiflow.flows.codecs import Codec, Identity
+
+
+@dataclass
+class DataSpec:
+    shape: list[int]  # Of one point, in the model's units.
+    value_shape: list[int]  # The same, in the user's.
+    codec: Codec = field(default_factory=Identity)
+    columns: list[str] = field(default_factory=list)
+    label: str | None = None  # The name of the column of classes.
+    classes: dict[str, float] = field(default_factory=dict)  # Each one's share of the data.
+    mean: Any = 0.0  # Of each channel, as nested lists, in the model's units.
+    spread: float = 1.0
+    fingerprint: str | None = None
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {"codec": self.codec.state()}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> "DataSpec":
+        return cls(**state | {"codec": Codec.restore(state["codec"])})
+
+    def values(self, points: Any) -> Tensor:
+        """A tensor, array, list or DataFrame of the user's points, in the shape (n, ...)."""
+        if hasattr(points, "columns") and self.columns:
+            points = points.rename(columns=str)
+            missing = [name for name in self.columns if name not in points.columns]
+            unnamed = [*points.columns] == [*map(str, range(len(self.columns)))]
+            require(unnamed or not missing, f"The DataFrame lacks the columns {missing}.")
+            points = points if missing else points[self.columns]
+        x = as_tensor(points)
+        x = x[:, None] if x.ndim == 1 and self.value_shape == [1] else x
+        expected = ", ".join(map(str, self.value_shape))
+        fits = x.ndim > 0 and len(x) > 0 and [*x.shape[1:]] == self.value_shape
+        require(fits, f"Points must have shape (n, {expected}), not {tuple(x.shape)}.")
+        require(x.isfinite().all(), "The points hold a value that is missing or not finite.")
+        return as_floats(x, self.codec)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return self.codec.to(x.device).encode(x).float()
+
+    def decode(self, z: Tensor) -> Tensor:
+        return self.codec.to(z.device).decode(z)
+
+
+def as_tensor(values: Any) -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    try:
+        array = np.asarray(values)
+        return torch.from_numpy(
+            np.array(array, float if array.dtype == object else None, order="C")
+        )
+    except (TypeError, ValueError) as error:
+        raise Refused(f"Give numbers in a tensor, an array or a DataFrame ({error}).") from error
+
+
+def as_floats(x: Tensor, codec: Codec) -> Tensor:
+    """Bytes of an image become pixels in [−1, 1]. Other whole numbers keep their values."""
+    if x.dtype == torch.uint8 and codec.images:
+        return x / 127.5 - 1
+    return x if x.is_floating_point() else x.double()

@@ -1,0 +1,1 @@
+"""Figures, tables, comparisons and HTML pages."""

@@ -1,0 +1,88 @@
+"""Writing a stream of samples as PNG, NPY, CSV or a folder of images."""
+
+import csv
+import io
+import math
+from collections.abc import Callable, Iterable
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rectiflow.data.npy import write_rows
+from rectiflow.data.points import to_bytes
+from rectiflow.errors import Refused, require
+from rectiflow.files import replacing, write
+from rectiflow.flows import DataSpec
+from rectiflow.limits import require_disk
+from rectiflow.reports.pictures import image_grid, scatter
+from rectiflow.reports.text import spreadsheet_text
+
+MAX_PICTURED = {"images": 4096, "points": 1_000_000}
+
+
+class Chunk(NamedTuple):
+    values: Tensor
+    labels: list[str] | None
+
+
+def exporter(
+    out: Path, n: int, spec: DataSpec, names: list[str] | None
+) -> Callable[[Iterable[Chunk]], None]:
+    """The writer that suits `out`. A bad choice is refused here, before any sampling."""
+    shape, columns, label = spec.value_shape, spec.columns, spec.label or "label"
+    images, suffix = spec.codec.images, out.suffix.lower()
+    size = {".csv": 18, ".npy": 8 if columns else 4}.get(suffix, 1) * math.prod(shape)
+    require_disk(f"{n:,} samples", n * size, out, "Lower n, or put them elsewhere.")
+
+    def npy(chunks: Iterable[Chunk]) -> None:
+        write_rows(out, (chunk.values.numpy() for chunk in chunks), n)
+
+    def table(chunks: Iterable[Chunk]) -> None:
+        with replacing(out) as file:
+            for i, (values, labels) in enumerate(chunks):
+                text = io.StringIO()
+                writer = csv.writer(text, lineterminator="\n")
+                if i == 0:
+                    header = columns or [f"x{j}" for j in range(shape[0])]
+                    writer.writerow(map(spreadsheet_text, [*header, label] if labels else header))
+                rows = values.tolist()
+                for row, name in zip(rows, labels or (), strict=False):
+                    row.append(spreadsheet_text(name))
+                writer.writerows(rows)
+                file.write(text.getvalue().encode())
+
+    def picture(chunks: Iterable[Chunk]) -> None:
+        values = torch.cat([chunk.values for chunk in chunks])
+        write(
+            out,
+            image_grid(to_bytes(values).numpy()) if images else scatter(values.flatten(1).numpy()),
+        )
+
+    def folder(chunks: Iterable[Chunk]) -> None:
+        # The whole name is kept, so that a.jpg and a.png cannot meet.
+        stems = iter(names) if names else (f"{i:06d}.png" for i in count())
+        for chunk in chunks:
+            for image, name in zip(to_bytes(chunk.values).numpy(), stems, strict=False):
+                file = out / (name if name.lower().endswith(".png") else f"{name}.png")
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(image_grid(image[None]))
+
+    if suffix == ".npy":
+        return npy
+    if suffix == ".png":
+        limit = MAX_PICTURED["images" if images else "points"]
+        require(n <= limit, f"One PNG holds at most {limit:,} samples: use out=FILE.npy.")
+        return picture
+    if suffix == ".csv" and len(shape) == 1:
+        return table
+    if not suffix and images:
+        require(
+            not (out.exists() and any(out.iterdir())), f"{out} is not empty: name a new folder."
+        )
+        return folder
+    raise Refused(
+        "out= must be a .png or .npy file; for rows, also a .csv file; for images, also a folder."
+    )

@@ -1,0 +1,110 @@
+"""Learning what a run's config would have said, from the data in a user's own Trainer."""
+
+from collections.abc import Callable
+from inspect import signature
+from itertools import tee
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Generator, Tensor, nn
+
+from rectiflow import flows
+from rectiflow.data.loaders import Unpacked, points_of, shuffled
+from rectiflow.data.module import FlowData
+from rectiflow.data.points import Dataset, Points, split
+from rectiflow.errors import Refused, require
+from rectiflow.flows import DataSpec, Flow, VelocityModel
+from rectiflow.flows.needs import check
+from rectiflow.flows.spec import as_floats
+from rectiflow.networks.base import Network
+
+
+def spec_of(trainer: Trainer) -> tuple[DataSpec, DataSpec | None]:
+    """Of the training data, and of its source if the batches bring one."""
+    if isinstance(module := trainer.datamodule, FlowData):  # type: ignore[attr-defined]
+        return module.dataset.spec(), None
+    batches, again, first = tee(shuffled(trainer.train_dataloader), 3)  # type: ignore[arg-type]
+    ends = [batches]
+    if next(first).x0 is not None:
+        ends.append(Unpacked(b.x0, None, {}) for b in again if b.x0 is not None)  # type: ignore[arg-type]
+    specs: list[DataSpec | None] = []
+    for end in ends:
+        points = points_of(end, 2**14)
+        count = 0 if points.labels is None else int(points.labels.max()) + 1
+        specs.append(Dataset(points, points, [*map(str, range(count))]).spec())
+    data, source = trainer.strategy.broadcast([*specs, None][:2])
+    assert data
+    return data, source
+
+
+def dataset_of(trainer: Trainer, rows: int, convert: Callable[[Tensor], Tensor]) -> Dataset:
+    """Up to `rows` points of each loader. Without a validation loader, some are held out."""
+    if isinstance(module := trainer.datamodule, FlowData):  # type: ignore[attr-defined]
+        return module.dataset
+
+    def read(loader: Any) -> Points:
+        batches, first = tee(shuffled(loader[0] if isinstance(loader, list) else loader))
+        return points_of(batches, rows * next(first).x[0].numel(), convert)
+
+    points = read(trainer.train_dataloader or trainer.val_dataloaders)
+    both = trainer.train_dataloader and trainer.val_dataloaders
+    return Dataset(*(points, read(trainer.val_dataloaders)) if both else split(points))
+
+
+def takes(network: nn.Module, name: str) -> bool:
+    if name == "label" and isinstance(network, Network):
+        return bool(network.built_with.get("classes", getattr(network, "label", None)))
+    named = signature(network.forward).parameters
+    return name in named or any(p.kind == p.VAR_KEYWORD for p in named.values())
+
+
+def conditioning_for(
+    model: VelocityModel, data: DataSpec, datamodule: Any
+) -> tuple[flows.Conditioning, bool]:
+    """The model's conditioning, and whether the classes' shares have yet to be counted."""
+    network, chosen = model.network, model.conditioning
+    if type(chosen) is not flows.Conditioning or not (data.classes and takes(network, "label")):
+        return chosen, False
+    dropout = 0.1 if isinstance(network, Network) else 0.0  # A user's own need not know label −1.
+    return flows.Labels(data.classes, dropout), not isinstance(datamodule, FlowData)
+
+
+def new_flow(
+    model: VelocityModel,
+    conditioning: flows.Conditioning,
+    coupling: flows.Coupling,
+    data: DataSpec,
+    source: DataSpec | None,
+) -> Flow:
+    traits = flows.Traits(source is None and model.space.normal, coupling.independent)
+    for part in (model.path, coupling):
+        check(type(part).__name__, part.needs, traits.facts)
+    require(
+        not coupling.whole, f"{type(coupling).__name__} is fitted by a run: use rectiflow.train."
+    )
+    require(source or not coupling.by_row, 'A paired coupling needs batches with "x0".')
+    model.conditioning = conditioning
+    start = flows.Withheld() if source else flows.Normal(data.shape, model.space)
+    return Flow(model, data, start, flows.Midpoint(), traits, source)
+
+
+def to_pairs(
+    batch: Unpacked, flow: Flow, coupling: flows.Coupling, generator: Generator, dtype: torch.dtype
+) -> flows.Pairs:
+    """Labels that the network does not take are left out. Anything else must reach it."""
+    model, codec, condition = flow.model, flow.data.codec.to(batch.x.device), {}
+    for name, value in batch.condition.items():
+        if takes(model.network, name):
+            kind = dtype if value.is_floating_point() else torch.long if name == "label" else None
+            condition[name] = value.to(kind or value.dtype)
+        elif name != "label":
+            raise Refused(f"The batch has {name!r}, which the network's forward does not take.")
+    x1 = codec.fill(codec.encode(as_floats(batch.x, codec)).to(dtype), generator)
+    x0 = model.space.noise(x1.shape, generator) if batch.x0 is None else as_floats(batch.x0, codec)
+    x0 = x0.to(dtype)
+    if coupling.independent and batch.x0 is not None:  # Else the rows would stay paired.
+        x0 = x0[torch.randperm(len(x0), generator=generator, device=generator.device)]
+    if coupling.matches:
+        x1 = x1[coupling(x0, x1, model.conditioning.groups(condition), generator)]
+    return flows.Pairs(x0, x1, condition)

@@ -1,0 +1,217 @@
+"""A run's data, source and coupling: loaded once, and checked against what the run knows."""
+
+from dataclasses import dataclass, replace
+from hashlib import sha256
+
+import torch
+from safetensors.torch import save
+
+from rectiflow.data.module import FlowData
+from rectiflow.data.pairs import PairSource, StoredPairs
+from rectiflow.data.points import Dataset, Points
+from rectiflow.errors import Refused, require
+from rectiflow.files import write
+from rectiflow.flows import (
+    Codec,
+    Conditioning,
+    Coupling,
+    DataSpec,
+    Normal,
+    OptimalTransport,
+    Pixels,
+)
+from rectiflow.flows.randomness import stream
+from rectiflow.flows.sources import Source
+from rectiflow.progress import note
+from rectiflow.reports.text import console_text
+from rectiflow.runs.assembly import Specs, new_conditioning, read_tensors
+from rectiflow.runs.folder import Run
+from rectiflow.runs.stages import Stage
+from rectiflow.training.world import World
+
+STORED_SOURCE_BYTES = 2**26
+
+
+@dataclass
+class RunData:
+    run: Run
+    data: FlowData
+    source: FlowData | Normal
+    coupling: Coupling
+    specs: Specs
+
+    @classmethod
+    def load(cls, run: Run, world: World) -> "RunData":
+        settings, trust = run.settings, {"trusted": run.trusted}
+        coupling: Coupling = run.build(settings.coupling)
+        coupling.check_pool(settings.batch_size)
+        coupling.pool = coupling.pool or settings.batch_size
+        file = next((f for f in ("data.json", "initial.json") if run.file(f).exists()), None)
+        codecs = [run.build(settings.codec) if settings.codec else None for _ in range(2)]
+        known, own = Specs.read(run, file) if file else None, file == "data.json"
+        with world.leader_first():
+            data = run.build(settings.data, offer=trust)
+            spec = loaded(data, "data", codecs[0], known and known.data, own)
+            offer = trust | {"shape": spec.shape, "space": run.build(settings.space)}
+            source, source_spec = run.build(settings.source, offer=offer), None
+            if not isinstance(source, Normal):
+                if coupling.by_row:
+                    source.pair_with(data)
+                codec = None if getattr(source, "generated", False) else codecs[1]
+                source_spec = loaded(source, "source", codec, known and known.source, own)
+        specs = Specs(spec, source_spec, coupling.independent, known and known.blueprint)
+        inputs = cls(run, data, source, coupling, specs)
+        inputs.check()
+        if settings.conditional:
+            classes = [*spec.classes]
+            more = f" and {len(classes) - 12} more" if len(classes) > 12 else ""
+            note(console_text(f"Classes: {', '.join(classes[:12])}{more}"))
+            require(
+                not known or classes == [*known.data.classes],
+                "The data has classes that the init_from run lacks. Leave them out.",
+            )
+        return inputs
+
+    @property
+    def source_dataset(self) -> Dataset | None:
+        return None if isinstance(self.source, Normal) else self.source.dataset
+
+    @property
+    def identity(self) -> str | None:
+        """What tells runs on different data apart. Generated data is told by its settings."""
+        ends = [end for end in (self.data, self.source) if isinstance(end, FlowData)]
+        parts = [(e.dataset.train, e.dataset.held_out) for e in ends if not e.generated]
+        marks = [points.fingerprint for both in parts for points in both]
+        return sha256(repr(marks).encode()).hexdigest()[:8] if marks else None
+
+    def check(self) -> None:
+        data, source, settings = self.data.dataset, self.source_dataset, self.run.settings
+        require(
+            data.classes or not settings.conditional,
+            "conditional=true needs labelled data: put every image in a class folder, or name a"
+            " table's data.label.",
+        )
+        if source:
+            require(
+                source.shape == data.shape,
+                f"The source has shape {source.shape} and the data {data.shape}. They must match.",
+            )
+            shared = [name for name in data.columns if name in source.columns]
+            require(
+                all(source.columns.index(name) == data.columns.index(name) for name in shared),
+                "The source has the data's columns in another order. Put them in the data's order,"
+                f" as in source.columns=[{','.join(data.columns[:20])}].",
+            )
+            require(
+                settings.source.get("label") is None and not settings.source.get("flip"),
+                "A source takes no label and no flip of its own: leave them out, and choose its"
+                " columns with source.columns.",
+            )
+        if self.coupling.by_row:
+            require(
+                not settings.conditional,
+                "coupling=paired takes no classes, since new source points would have none: use"
+                " conditional=false.",
+            )
+            sizes = [(len(d.train), len(d.held_out)) for d in (source, data) if d]
+            require(
+                source and sizes[0] == sizes[1],
+                "coupling=paired needs a source with exactly as many rows or images as the data.",
+            )
+
+    def save(self) -> None:
+        """Store what the run needs to be loaded without its data."""
+        if isinstance(points := self.origins(held_out=True), Points):
+            rows = points.spread_over(max(STORED_SOURCE_BYTES // points.values[0].nbytes, 1))
+            pixels = points.values.dtype == torch.uint8 and type(points.codec) is Pixels
+            kept = points.values[rows] if pixels else points.take(rows)
+            write(self.run.file("source.safetensors"), save({"points": kept.contiguous()}))
+        self.specs.write(self.run.file("data.json"))
+
+    def source_points(self, held_out: bool) -> Points | Normal:
+        if isinstance(self.source, Normal):
+            return self.source
+        return self.source.dataset.held_out if held_out else self.source.dataset.train
+
+    def origins(self, held_out: bool) -> Source:
+        """Where a flow's samples start. Generated sources make fresh points."""
+        fresh = getattr(self.source, "generated", False)
+        return self.source if fresh else self.source_points(held_out)  # type: ignore[return-value]
+
+    def points(self, held_out: bool) -> Points:
+        return self.data.dataset.held_out if held_out else self.data.dataset.train
+
+    def pairs(self, stage: Stage, held_out: bool) -> PairSource:
+        conditioning = new_conditioning(self.run, self.specs.data)
+        if stage.pairs:
+            file = self.run.file("held_out_pairs.npy" if held_out else "pairs.npy", stage)
+            return StoredPairs(file, [*conditioning.draw(1, stream())])
+        # A coupling that is fitted to the training points has nothing to say of others.
+        stand_in = held_out and self.coupling.whole
+        offer = {
+            "source": self.source_points(held_out),
+            "data": self.points(held_out),
+            "coupling": OptimalTransport(256) if stand_in else self.coupling,
+            "conditioning": conditioning,
+            "flip": self.data.flip and not held_out,
+        }
+        pairs: PairSource = self.run.build(self.run.settings.pair_source, offer=offer)
+        return pairs
+
+    def fit_coupling(self, world: World, conditioning: Conditioning) -> None:
+        file, data, device = (
+            self.run.file("potentials.safetensors"),
+            self.points(False),
+            world.device,
+        )
+        with world.together():
+            if world.leads and not file.exists():
+                source, generator = self.origins(False), stream(self.run.settings.seed, "fit")
+                groups = conditioning.groups(conditioning.of_labels(data.labels))
+                uneven = self.coupling.fit(
+                    data.take(torch.arange(len(data))).to(device),
+                    None if groups is None else groups.to(device),
+                    lambda n: source.draw(n, generator).to(device),
+                )
+                note(f"The coupling uses the data evenly to χ² = {uneven:.3f}.")
+                write(file, save({name: x.cpu() for name, x in self.coupling.state.items()}))
+        self.coupling.state = read_tensors(file)
+
+
+def loaded(
+    module: FlowData, end: str, codec: Codec | None, known: DataSpec | None, own: bool
+) -> DataSpec:
+    """Load it under the chosen codec, or in the units `known` from this run or an earlier one."""
+    if not isinstance(module, FlowData):
+        raise Refused(f"{type(module).__name__} must subclass rectiflow.data.module.FlowData.")
+    module.prepare_data()
+    module.setup("fit")
+    if known is None:
+        module.dataset = replace(module.dataset, codec=codec)  # type: ignore[call-arg]
+        return module.dataset.spec()
+    different = (
+        f"The {end} is not what this run was trained on. Point {end}.path at the original, or start"
+        " a new run."
+    )
+    shape, columns = [*module.dataset.train.values.shape[1:]], module.dataset.columns
+    require(
+        shape == known.value_shape
+        and (columns == known.columns or not (columns and known.columns)),
+        different
+        if own
+        else f"The init_from run's {end} has shape {known.value_shape} and columns {known.columns},"
+        f" and this one's {shape} and {columns}. They must match.",
+    )
+    module.dataset = module.dataset.in_units_of(known)
+    spec = module.dataset.spec()
+    if not own:
+        return replace(spec, mean=known.mean, spread=known.spread)
+    if known.fingerprint is None:  # A table of format 1 is known by the mean of its training rows.
+        varying = known.codec.affine(torch.zeros(()))[1] > 0
+        same = bool(
+            (torch.tensor(spec.mean) - torch.tensor(known.mean))[varying].abs().max() < 2e-6
+        )
+    else:  # Generated points can differ in their last bit between machines.
+        same = module.generated or spec.fingerprint == known.fingerprint
+    require(same, different)
+    return replace(known, fingerprint=spec.fingerprint)
