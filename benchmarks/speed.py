@@ -17,7 +17,10 @@ from tabulate import tabulate
 
 TUTORIAL = [
     "network.width=64",
+    "network.depth=3",
     "network.activation=selu",
+    "optimizer=adamw",
+    "trainer.clip=null",
     "posterior_targets=false",
     "optimizer.lr=1e-3",
 ]
@@ -27,17 +30,17 @@ GPU, BF16 = map(side("hardware").get, ("gpu", "bf16"))
 
 
 def step(peer, steps, batch, ot=False):
-    steps, graph = (5 * steps, ["trainer.cuda_graph=true"]) if GPU else (steps, [])
+    steps *= 5 if GPU else 1
     theirs = side(peer, steps, batch, *([ot] if peer == "torchcfm_points" else []))
     work = [f"steps={steps}", f"batch_size={batch}", f"coupling={'ot' if ot else 'independent'}"]
-    return theirs, train(*TUTORIAL, *work, *graph)
+    return theirs, train(*TUTORIAL, *work)
 
 
 def field_error(mixture):
     """Our shipped recipe, shortened to the first length on a ladder that is as good."""
     theirs = side("torchcfm_points", 20_000, 256, False, mixture)
     data = [f"data.{key}={v}" for key, v in zip(("modes", "radius", "std"), mixture, strict=True)]
-    for steps in (250, 350, 500, 700, 1000, 1500, 2500, 5000):
+    for steps in (50, 70, 100, 150, 250, 350, 500, 1000):
         ours = train(*data, f"steps={steps}", keep=["field_error"])
         if ours["field_error"] <= theirs["error"]:
             return theirs, ours | {"note": f"error {theirs['error']:.3f} in {steps} steps"}
@@ -129,8 +132,8 @@ def ddp():
 UNET_TARGETS = {"": 3 if GPU else 2.5, "-bf16": 1.25} if BF16 else {"": 1.25}
 # name: (the pair of measurements, and for each clock that is read, the target ratio)
 ROWS = {
-    "step/lightning": (partial(step, "lightning_points", 3000, 256), {"seconds": 3}),
-    "step/torchcfm": (partial(step, "torchcfm_points", 3000, 256), {"seconds": 10 if GPU else 1}),
+    "step/lightning": (partial(step, "lightning_points", 3000, 256), {"seconds": 1}),
+    "step/torchcfm": (partial(step, "torchcfm_points", 3000, 256), {"seconds": 1}),
     "step/ot-256": (partial(step, "torchcfm_points", 600, 256, True), {"seconds": 2.5}),
     "step/ot-1024": (partial(step, "torchcfm_points", 50, 1024, True), {"seconds": 2.5}),
     "ot/3072": (lambda: (side("exact_ot", False), side("exact_ot", True)), {"seconds": 2.5}),

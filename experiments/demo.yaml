@@ -1,4 +1,4 @@
 # @package _global_
-# Three rounds on eight Gaussians, at global batch 256. About a minute on two cores.
+# Three rounds on eight Gaussians, at global batch 1,024. About half a minute on two cores.
 reflow:
   rounds: 3

@@ -1,6 +1,9 @@
 # @package _global_
 # The 2D benchmark of Tong et al., arXiv 2302.00482, under its authors' training protocol.
 # The Gaussian path has no meaning from the moons, so those five jobs are refused.
+defaults:
+  - override /optimizer: adamw
+
 hydra:
   mode: MULTIRUN
   sweeper:
@@ -20,7 +23,7 @@ keep: last
 posterior_targets: false
 steps: 20000
 batch_size: 512
-reflow: {steps: 20000, pairs: 10000}
+reflow: {steps: 20000, pairs: 10000, lr_scale: 1.0}
 evaluation: {during: 0}
 callbacks:
   straightness: {samples: 4000, steps: 100}

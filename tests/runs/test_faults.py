@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import weights, COMMAND, OWN, TINY, TINY_IMAGES, image_folder, metrics, results, rows
+from helpers import COMMAND, OWN, TINY, TINY_IMAGES, image_folder, results, rows, weights
 from PIL import Image
 from torch.testing import assert_close
 
@@ -57,7 +57,10 @@ def test_guidance_that_the_weights_hold_is_not_applied_again(cli, last):
     data = table("t.csv", RNG.normal(size=(4000, 1)) + 2 * kind[:, None] - 1, kind=kind)
     guided = ["data.label=kind", "guidance=2", "reflow.guidance=2", "reflow.steps=300"]
     cli("train", *TINY, *data, *guided, "steps=300", last, "hydra.run.dir=run")
-    wanted, flow = rectiflow.load("run", 1).sample(4000, label=1).mean().item(), rectiflow.load("run")
+    wanted, flow = (
+        rectiflow.load("run", 1).sample(4000, label=1).mean().item(),
+        rectiflow.load("run"),
+    )
     for guidance in (None, 1, 2):
         assert flow.sample(4000, label=1, guidance=guidance).mean() == pytest.approx(
             wanted, abs=0.05
@@ -84,7 +87,8 @@ def test_derivatives_match_finite_differences(cli):
         slope = (function(x + 0.01) - function(x - 0.01)).flatten() / 0.02
         (gradient,) = torch.autograd.grad(function(x.requires_grad_()).sum(), x)
         assert_close(gradient.flatten(), slope.double(), atol=0.03, rtol=0.01)
-        assert not function(x := x.detach()).requires_grad
+        x = x.detach()
+        assert not function(x).requires_grad
 
 
 @pytest.mark.parametrize("source", [["source=table", "source.path=a.csv"], []])

@@ -91,7 +91,7 @@ def new_name() -> str:
 
 
 def create(folder: Path, job: dict[str, Any], **identity: Any) -> Run:
-    """A new run folder. It gets its own copy of what `init_from` names, and never reads that again."""
+    """A new run folder. It gets its own copy of what `init_from` names, which may then go."""
     job, config = dict(job), DictConfig(job["config"])
     del job["config"]
     require_free(folder, Run(folder, config).inputs, "The run")

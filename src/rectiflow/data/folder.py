@@ -1,5 +1,6 @@
 """The user's images, decoded once into a memory-mapped cache."""
 
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
@@ -72,7 +73,9 @@ class Folder(FlowData):
                 for stale in cache.parent.iterdir():
                     stale.unlink()
                 advice = "Lower data.size, or set XDG_CACHE_HOME to a larger disk."
-                require_disk("The decoded images", len(files) * np.prod(self.shape), cache, advice)
+                require_disk(
+                    "The decoded images", len(files) * math.prod(self.shape), cache, advice
+                )
                 white = white_level(files)
                 self.decode_all(files, white, cache)
                 write_json(level, white)

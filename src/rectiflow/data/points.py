@@ -114,7 +114,7 @@ class Dataset:
         return max(values // math.prod(self.train.values.shape[1:]), 16)
 
     def in_units_of(self, spec: DataSpec) -> "Dataset":
-        """Under an earlier run's codec and, if it has all of these, its numbering of the classes."""
+        """Under an earlier run's codec and, if it has these classes, its numbering of them."""
         known = {name: i for i, name in enumerate(spec.classes)}
         classes = [*known] if known.keys() >= {*self.classes} and self.classes else self.classes
         numbers = torch.tensor([classes.index(name) for name in self.classes])

@@ -164,7 +164,8 @@ class Flow:
         shift, scale = shift0 + share * (shift1 - shift0), scale0 + share * (scale1 - scale0)
         z = (x - shift) / scale.where(scale > 0, torch.inf)
         field = self.field(self.condition(len(x), label, given, points), precise=True)
-        return shift1 - shift0 + (scale1 - scale0) * z + scale * field(z.float(), t)
+        v: Tensor = shift1 - shift0 + (scale1 - scale0) * z + scale * field(z.float(), t)
+        return v
 
     @property
     def backward_sampler(self) -> Sampler:

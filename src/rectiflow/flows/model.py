@@ -45,7 +45,7 @@ class VelocityModel(nn.Module):
         self.network, self.path, self.space = network, path or Interpolant(), space or EUCLIDEAN
         self.prediction = prediction or VelocityPrediction()
         self.conditioning = conditioning or Conditioning()
-        self.averages, self.bfloat16 = averages, bfloat16
+        self.averages, self.autocast = averages, bfloat16
         self.register_buffer("mean", torch.zeros(2), persistent=False)
         self.register_buffer("spread", torch.ones(2), persistent=False)
 
@@ -66,7 +66,7 @@ class VelocityModel(nn.Module):
         centred = x.addcmul(s.alpha, mean1, value=-1).addcmul(s.beta, mean0, value=-1)
         skip, gain = self.prediction(s, sigma0, sigma1)
         scaled = centred / torch.hypot(s.alpha * sigma1, s.beta * sigma0)
-        mixed = self.bfloat16 if bfloat16 is None else bfloat16
+        mixed = self.autocast if bfloat16 is None else bfloat16
         with torch.autocast(x.device.type, torch.bfloat16) if mixed else nullcontext():
             output = self.network(scaled, t, **condition)
         if not isinstance(output, Tensor) or output.shape != x.shape:

@@ -60,7 +60,7 @@ def save_flow(flow: "Flow", folder: Path) -> None:
             "data": flow.data.state(),
             "source_data": flow.source_data and flow.source_data.state(),
             "averages": model.averages,
-            "bfloat16": model.bfloat16,
+            "bfloat16": model.autocast,
             "guidance": flow.guidance,
         }
         text = json.dumps(content, indent=1)

@@ -1,6 +1,6 @@
 """What a model needs to know of its data, with no record of the data in it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class DataSpec:
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> "DataSpec":
-        return cls(**state | {"codec": Codec.restore(state["codec"])})
+        return replace(cls(**state), codec=Codec.restore(state["codec"]))
 
     def values(self, points: Any) -> Tensor:
         """A tensor, array, list or DataFrame of the user's points, in the shape (n, ...)."""

@@ -93,7 +93,7 @@ def within_memory() -> Iterator[None]:
 def new_conditioning(run: Run, data: DataSpec) -> Conditioning:
     offer = {"classes": data.classes, "dropout": run.settings.label_dropout}
     conditional = run.settings.conditional
-    return run.build(run.settings.conditioning, offer=offer) if conditional else Conditioning()  # type: ignore[no-any-return]
+    return run.build(run.settings.conditioning, offer=offer) if conditional else Conditioning()
 
 
 def new_model(run: Run, stage: Stage, specs: Specs, device: torch.device) -> VelocityModel:

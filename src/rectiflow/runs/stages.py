@@ -47,7 +47,7 @@ def stages(settings: Settings) -> list[Stage]:
 
     def add(**own: Any) -> None:
         """Every later stage follows the straight line, whatever round 1 used."""
-        shared = {"lr_scale": reflow.lr_scale, "held_guidance": reflow.guidance}
+        shared: Part = {"lr_scale": reflow.lr_scale, "held_guidance": reflow.guidance}
         path, scheduler = STRAIGHT
         found.append(Stage(number=len(found) + 1, path=path, scheduler=scheduler, **shared | own))
 

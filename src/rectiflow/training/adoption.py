@@ -24,7 +24,7 @@ def spec_of(trainer: Trainer) -> tuple[DataSpec, DataSpec | None]:
     """Of the training data, and of its source if the batches bring one."""
     if isinstance(module := trainer.datamodule, FlowData):  # type: ignore[attr-defined]
         return module.dataset.spec(), None
-    batches, again, first = tee(shuffled(trainer.train_dataloader), 3)  # type: ignore[arg-type]
+    batches, again, first = tee(shuffled(trainer.train_dataloader), 3)
     ends = [batches]
     if next(first).x0 is not None:
         ends.append(Unpacked(b.x0, None, {}) for b in again if b.x0 is not None)  # type: ignore[arg-type]
@@ -60,14 +60,14 @@ def takes(network: nn.Module, name: str) -> bool:
 
 
 def conditioning_for(
-    model: VelocityModel, data: DataSpec, datamodule: Any
+    model: VelocityModel, data: DataSpec, trainer: Any
 ) -> tuple[flows.Conditioning, bool]:
     """The model's conditioning, and whether the classes' shares have yet to be counted."""
     network, chosen = model.network, model.conditioning
     if type(chosen) is not flows.Conditioning or not (data.classes and takes(network, "label")):
         return chosen, False
     dropout = 0.1 if isinstance(network, Network) else 0.0  # A user's own need not know label −1.
-    return flows.Labels(data.classes, dropout), not isinstance(datamodule, FlowData)
+    return flows.Labels(data.classes, dropout), not isinstance(trainer.datamodule, FlowData)
 
 
 def new_flow(

@@ -75,7 +75,8 @@ class Bar(ProgressBar):
         if self.bar is not None:
             self.bar.close()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()
 
     def disable(self) -> None:
         """Only the first process shows a bar anyway."""

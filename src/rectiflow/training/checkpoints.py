@@ -62,7 +62,7 @@ class Checkpoints(Callback):
         STOP.listen()  # Lightning's own handler exits without saving, or hangs under DDP.
         self.saved, self.first = time.perf_counter(), trainer.global_step
 
-    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, i: int) -> None:
+    def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, i: int) -> None:
         step, part = trainer.global_step, i % trainer.accumulate_grad_batches
         if part == 0 and step > self.first:
             overdue = time.perf_counter() - self.saved >= self.every

@@ -163,13 +163,14 @@ class Fit:
             logger=[*loggers, log],
             max_steps=stage.steps or -1,
             val_check_interval=max(interval, LEAST_CHECK_INTERVAL) * settings.trainer.accumulate,
+            limit_val_batches=None if checked else 0,
             default_root_dir=run.path / stage.name,
             sync_batchnorm=world.size > 1 and has_batch_norm(module),
         )
         rows = len(self.flow.shape) == 1 and world.device.type == "cpu"
         small = rows and parameters(self.flow) * settings.batch_size < WORTH_THREADS
         with one_thread() if small else nullcontext():
-            checks = self.validation(module, pairs) if checked else []
+            checks = self.validation(module, pairs) if checked else None
             trainer.fit(module, batches, checks, ckpt_path=file if file.exists() else None)
         saver.check(module)
         self.conclude(module, keeper, budget.read())

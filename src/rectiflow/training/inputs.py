@@ -51,15 +51,15 @@ class RunData:
         known, own = Specs.read(run, file) if file else None, file == "data.json"
         with world.leader_first():
             data = run.build(settings.data, offer=trust)
-            spec = loaded(data, "data", codecs[0], known and known.data, own)
+            spec = loaded(data, "data", codecs[0], known.data if known else None, own)
             offer = trust | {"shape": spec.shape, "space": run.build(settings.space)}
             source, source_spec = run.build(settings.source, offer=offer), None
             if not isinstance(source, Normal):
                 if coupling.by_row:
                     source.pair_with(data)
                 codec = None if getattr(source, "generated", False) else codecs[1]
-                source_spec = loaded(source, "source", codec, known and known.source, own)
-        specs = Specs(spec, source_spec, coupling.independent, known and known.blueprint)
+                source_spec = loaded(source, "source", codec, known.source if known else None, own)
+        specs = Specs(spec, source_spec, coupling.independent, known.blueprint if known else None)
         inputs = cls(run, data, source, coupling, specs)
         inputs.check()
         if settings.conditional:
@@ -187,7 +187,7 @@ def loaded(
     module.prepare_data()
     module.setup("fit")
     if known is None:
-        module.dataset = replace(module.dataset, codec=codec)  # type: ignore[call-arg]
+        module.dataset = replace(module.dataset, codec=codec)
         return module.dataset.spec()
     different = (
         f"The {end} is not what this run was trained on. Point {end}.path at the original, or start"

@@ -118,7 +118,7 @@ class Follow(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.run_log.follow(self.round, lambda: self.first + trainer.global_step)
 
-    def on_before_optimizer_step(self, trainer: Trainer, module: Any, optimizer: Any) -> None:
+    def on_before_optimizer_step(self, trainer: Any, module: Any, optimizer: Any) -> None:
         step = trainer.global_step + 1
         if step % trainer.log_every_n_steps == 0 or step == trainer.max_steps:
             module.log("train/lr", optimizer.param_groups[0]["lr"])

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,6 +24,16 @@ from rectiflow.training.batches import MicroBatch
 from rectiflow.training.optimizers import LearningRate
 
 ADAMW = partial(torch.optim.AdamW, lr=2e-3, betas=(0.9, 0.99), weight_decay=0.0, foreach=True)
+
+
+class NoBatches:
+    """Validation is optional, but Lightning warns of a loader that is missing or has length 0."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(())
+
+    def __bool__(self) -> bool:
+        return False
 
 
 class FlowMatching(LightningModule):
@@ -70,6 +80,7 @@ class FlowMatching(LightningModule):
         self.total_steps, self.time_used = math.inf, 0.0
         self.loss_sum: Tensor | float = 0.0  # Since the last log.
         self.loss_count = 0.0
+        self.stored_metrics: dict[str, Tensor] = {}
         # Not a submodule, so that no strategy shards it and no optimiser sees it.
         vars(self)["average"] = copy.deepcopy(self.model).eval().requires_grad_(False)
 
@@ -81,7 +92,7 @@ class FlowMatching(LightningModule):
         model = flow.model
         own = {name: getattr(model, name) for name in ("path", "prediction", "space")}
         module = cls(model.network, conditioning=model.conditioning, **own, **parts)
-        module.model.bfloat16 = module.average.bfloat16 = model.bfloat16
+        module.model.autocast = module.average.autocast = model.autocast
         module.adopt(flow)
         return module
 
@@ -119,13 +130,14 @@ class FlowMatching(LightningModule):
         """A loader's batch, coupled and placed on its paths. Each process has its own noise."""
         assert self.template
         generator = stream(self.seed, self.global_rank, *name, device=self.device)
+        batch, dtype = unpack(rows), self.model.mean.dtype
+        if self.class_counts is not None and self.training and self.current_epoch == 0:
+            self.class_counts.update(batch.condition["label"].tolist())
         with torch.autocast(self.device.type, enabled=False):
-            pairs = to_pairs(unpack(rows), self.template, self.coupling, generator, self.dtype)
-            exact = (
-                self.training and self.template.posterior_helps and {*pairs.condition} <= {"label"}
-            )
-            labelled = all(not value.is_floating_point() for value in pairs.condition.values())
-            return objective.draw(self.model, pairs, self.time, generator, exact and labelled)
+            pairs = to_pairs(batch, self.template, self.coupling, generator, dtype)
+            labels = all(k == "label" and v.dtype == torch.long for k, v in pairs.condition.items())
+            exact = self.training and labels and self.template.posterior_helps
+            return objective.draw(self.model, pairs, self.time, generator, exact)
 
     def training_step(self, rows: Any, batch_idx: int) -> Tensor:
         if isinstance(rows, MicroBatch):
@@ -133,8 +145,9 @@ class FlowMatching(LightningModule):
             loss = loss if rows.weight == 1 else loss * rows.weight
         else:
             loss = self.loss(self.draw(rows, self.objective, self.global_step, batch_idx))
-        trainer, step = self.trainer, self.global_step
+        trainer: Any = self.trainer
         every, parts = max(trainer.log_every_n_steps, 1), trainer.accumulate_grad_batches
+        step = trainer.global_step
         if step % every == 0 and batch_idx % parts == 0:
             self.loss_sum = self.loss_count = 0.0
         self.loss_sum = self.loss_sum + (loss.detach() if parts == 1 else loss.detach() / parts)
@@ -162,36 +175,27 @@ class FlowMatching(LightningModule):
         name = rows.name if drawn else f"val/loss{f'_{dataloader_idx}' if dataloader_idx else ''}"
         self.log(name, loss, True, sync_dist=True, add_dataloader_idx=False, batch_size=len(v))
 
-    def val_dataloader(self) -> list[Any]:
-        """Validation is optional, so Lightning need not warn that there is none."""
-        return []
+    def val_dataloader(self) -> "NoBatches":
+        return NoBatches()
 
     def on_train_start(self) -> None:
         if self.template is None:
             data, source = spec_of(self.trainer)
-            conditioning, count = conditioning_for(self.model, data, self.trainer.datamodule)
+            conditioning, count = conditioning_for(self.model, data, self.trainer)
             self.class_counts = Counter() if count else None
             self.adopt(new_flow(self.model, conditioning, self.coupling, data, source))
-        self.average.to(self.device, self.dtype)
+        self.average.to(self.device, self.model.mean.dtype)
+        # Resuming from an epoch's last batch ends that epoch again, and EarlyStopping then looks.
+        self.trainer.callback_metrics.update(self.stored_metrics)
 
     def on_validation_start(self) -> None:
-        self.average.to(self.device, self.dtype)
+        self.average.to(self.device, self.model.mean.dtype)
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        if self.class_counts is not None and self.training:
-            self.class_counts.update(unpack(batch).condition["label"].tolist())
-        return batch
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["metrics"] = {k: v.cpu() for k, v in self.trainer.callback_metrics.items()}
 
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        if isinstance(batch, MicroBatch):
-            return (
-                batch
-                if device.type == "cpu"
-                else batch._replace(batch=batch.batch.to(device, True))
-            )
-        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.stored_metrics = checkpoint.get("metrics", {})
 
     def configure_optimizers(self) -> Any:
         trainer, optimizer = self.trainer, self.make_optimizer(self.parameters())

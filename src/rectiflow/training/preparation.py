@@ -45,7 +45,7 @@ def first_weights(run: Run, stage: Stage, model: VelocityModel) -> None:
 
 
 def new_module(run: Run, stage: Stage, flow: Flow) -> FlowMatching:
-    settings, bfloat16 = run.settings, flow.model.bfloat16
+    settings, bfloat16 = run.settings, flow.model.autocast
     module = FlowMatching.around(
         flow,
         time=run.build(stage.time),

@@ -87,7 +87,8 @@ def rehearse(inputs: RunData, world: World) -> None:
         flow, model = fit.flow, fit.flow.model
         if stage.number == 1:
             for part, kind in [(model.path, "path"), (inputs.coupling, "coupling")]:
-                check(f"The {kind} {type(part).__name__}", part.needs, flow.traits.facts)
+                needs = part.needs  # type: ignore[attr-defined]
+                check(f"The {kind} {type(part).__name__}", needs, flow.traits.facts)
             if isinstance(model.network, Pretrained):
                 check("A pretrained model", SCORE, flow.traits.facts)
                 inputs.specs.blueprint = inputs.specs.blueprint or model.network.blueprint

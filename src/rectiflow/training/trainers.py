@@ -37,8 +37,13 @@ TAKEN = {
 }
 
 
-# torch deprecates what Lightning's loader and its own jvp call. No caller can avoid these two.
-UPSTREAM = (r"`isinstance\(treespec, LeafSpec\)`", "`torch.jit.script` is deprecated")
+# No caller can avoid these. torch deprecates what Lightning's loader and its own jvp call, and
+# Lightning recommends srun to every new fit on a cluster, even where the processes are running.
+UPSTREAM = (
+    r"`isinstance\(treespec, LeafSpec\)`",
+    "`torch.jit.script` is deprecated",
+    "The `srun` command is available",
+)
 
 
 class Started(LightningEnvironment):
@@ -129,6 +134,9 @@ def contained() -> Iterator[None]:
     levels, environment = [logger.level for logger in loggers], dict(os.environ)
     benchmark, exact = torch.backends.cudnn.benchmark, torch.are_deterministic_algorithms_enabled()
     grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
+    # Lightning sets this. With no GPU, each optimiser step would then search for NVIDIA's library.
+    if not torch.cuda.is_available():
+        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     for logger in loggers:
         logger.setLevel(max(logger.level, logging.WARNING))
     try:
@@ -146,6 +154,7 @@ def contained() -> Iterator[None]:
             logger.setLevel(level)
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
+        os.environ.update(environment)
         torch.backends.cudnn.benchmark = benchmark
         if exact != torch.are_deterministic_algorithms_enabled():
             torch.use_deterministic_algorithms(exact)

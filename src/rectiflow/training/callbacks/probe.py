@@ -146,16 +146,17 @@ class Probe(Callback, ABC):
                 self.report(trainer, module, evaluation, "quick/")
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        if self.during is None and not trainer.sanity_checking:
-            world = World.of(module.device)
-            with torch.autocast(module.device.type, enabled=False):
-                self.report(
-                    trainer, module, Evaluation(module.flow(), self.own_data(trainer), world)
-                )
+        if self.during is None and trainer.val_dataloaders and not trainer.sanity_checking:
+            self.measure_own(trainer, module)
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        if not trainer.val_dataloaders:
-            self.on_validation_epoch_end(trainer, module)
+        if self.during is None and not trainer.val_dataloaders:
+            self.measure_own(trainer, module)
+
+    def measure_own(self, trainer: Trainer, module: Any) -> None:
+        evaluation = Evaluation(module.flow(), self.own_data(trainer), World.of(module.device))
+        with torch.autocast(module.device.type, enabled=False):
+            self.report(trainer, module, evaluation)
 
     def own_data(self, trainer: Trainer) -> Dataset:
         if not hasattr(self, "data"):

@@ -159,8 +159,9 @@ class FID(Quality):
             z, nfe = solved(flow, sampler, x0, condition, generator)
             features = reference.embed(flow.data.decode(z))
             seen = reference.features.classify(features.to(flow.device))
-            judged = seen is not None and "label" in condition
-            return features, nfe, int((seen == condition["label"]).sum()) if judged else None
+            if seen is None or "label" not in condition:
+                return features, nfe, None
+            return features, nfe, int((seen == condition["label"]).sum())
 
         def features() -> Iterator[Tensor]:
             for chunk, nfe, agreed in evaluation.over_chunks("sampling", n, embed):

@@ -1,0 +1,4 @@
+# @package _global_
+network:
+  width: 64
+  depth: 4
