@@ -1,5 +1,6 @@
 import csv
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -86,6 +87,12 @@ def start(*arguments, **options):
     )
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
 def wait_for(condition, seconds=180):
     deadline = time.time() + seconds
     while not condition():
@@ -118,3 +125,17 @@ def seeded_inception(file):
             torch.nn.init.kaiming_normal_(layer.weight)
     torch.save(network.state_dict(), file)
     return str(file)
+
+
+def offline_runs(folder):
+    """Each offline W&B run under the folder, as a list of its records."""
+    found = []
+    for file in sorted(Path(folder).glob("**/offline-run-*/*.wandb")):
+        command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", file]
+        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        found.append([json.loads(line) for line in printed.splitlines()])
+    return found
+
+
+def records(run, kind):
+    return [record[kind] for record in run if kind in record]

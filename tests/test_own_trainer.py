@@ -34,11 +34,11 @@ def fit(module, data, steps, **options):
 
 def check_script(ranks):
     (step, samples), *others = (torch.load(f"{rank}.pt") for rank in range(ranks))
-    assert step == 96 and all(torch.equal(samples, other[1]) for other in others)
+    assert step == 192 and all(torch.equal(samples, other[1]) for other in others)
     assert_close(samples.mean(0), torch.tensor([3.0, 3]), atol=0.2, rtol=0)
     assert_close(samples.std(0), torch.tensor([0.5, 2]), atol=0.35, rtol=0)
     resumed = rows("logs/lightning_logs/version_1/metrics.csv")
-    assert min(int(row["step"]) for row in resumed) >= 48
+    assert min(int(row["step"]) for row in resumed) >= 96
     assert any(row["train/loss"] for row in resumed) and any(row["val/loss"] for row in resumed)
 
 
@@ -47,17 +47,17 @@ def test_a_stock_trainer_trains_resumes_and_samples(monkeypatch):
     from own_trainer import main
     from trouble import Small
 
-    main("auto", 48)
-    main("auto", 96, "kept/last.ckpt")
+    main("auto", 96)
+    main("auto", 192, "kept/last.ckpt")
     check_script(1)
-    last = max(Path("kept").glob("*step=96*"))
+    last = max(Path("kept").glob("*step=192*"))
     restored = FlowMatching.load_from_checkpoint(last, network=Small([2], 32), weights_only=True)
     assert torch.equal(restored.flow().sample(4000), torch.load("0.pt")[1])
 
 
 @pytest.mark.slow
 def test_the_same_script_under_ddp():
-    for arguments in (["48"], ["96", "kept/last.ckpt"]):
+    for arguments in (["96"], ["192", "kept/last.ckpt"]):
         command = [sys.executable, ROOT / "tests/own/own_trainer.py", "ddp", *arguments]
         subprocess.run(command, check=True, timeout=240)
     check_script(2)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch import nn
 
+    from rectiflow.api.compare import compare
+    from rectiflow.api.export import export
     from rectiflow.api.training import train
     from rectiflow.flows import Flow
     from rectiflow.training.averaging import WeightAverage
@@ -21,6 +23,8 @@ __all__ = [
     "Straightness",
     "Wasserstein",
     "WeightAverage",
+    "compare",
+    "export",
     "load",
     "train",
 ]
@@ -28,6 +32,8 @@ __all__ = [
 # Imported on first use, since torch and Lightning take seconds.
 HOMES = {
     "train": "api.training",
+    "compare": "api.compare",
+    "export": "api.export",
     "Flow": "flows",
     "FlowMatching": "training.module",
     "WeightAverage": "training.averaging",

@@ -81,3 +81,11 @@ class Small(torch.nn.Module):
 
     def forward(self, x, t):
         return self.layers(torch.cat([x, t[:, None]], 1))
+
+
+class Slow(Callback):
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def on_train_batch_end(self, *_):
+        time.sleep(self.seconds)

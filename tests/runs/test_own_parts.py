@@ -11,6 +11,7 @@ from rectiflow.errors import Refused
 
 def test_own_parts_work_in_ddp_resume_and_load(cli):
     parts = ["data=line", "path=wobbly", "coupling=sorted", "network=small", "sampler=plain"]
+    parts += ["steps=200"]
     cli("train", *TINY, *OWN, *parts, "trainer.devices=2", "hydra.run.dir=run")
     assert "trust=true" in cli("resume", "run", "reflow.rounds=2", expect=2).err
     cli("resume", "run", "trust=true", "reflow.rounds=2", "trainer.devices=1")

@@ -1,19 +1,30 @@
 """One process and several give the same run, however they are started."""
 
 import os
-import socket
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from helpers import OWN, TINY, TINY_IMAGES, image_folder, metrics, results, rows, start, weights
+from helpers import (
+    OWN,
+    TINY,
+    TINY_IMAGES,
+    free_port,
+    image_folder,
+    metrics,
+    results,
+    rows,
+    start,
+    weights,
+)
 from torch.testing import assert_close
 
 SETTINGS = [
     *TINY,
     "coupling=ot",
     "batch_size=63",
+    "optimizer.lr=5e-3",
     "reflow.rounds=2",
     "evaluation.during=1",
     "callbacks.loss.samples=5000",
@@ -34,12 +45,6 @@ def assert_same_up_to_rounding(run, other):
     assert [float(r["value"]) for r in ours] == pytest.approx(
         [float(r["value"]) for r in theirs], rel=1e-3
     )
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
 
 
 def finish(processes, codes=(0, 0)):

@@ -1,7 +1,8 @@
-import json
 import math
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,24 +11,22 @@ from unittest import mock
 import pytest
 import torch
 import yaml
-from helpers import OWN, ROOT, TINY, metrics, results, rows, start, wait_for, weights
+from helpers import (
+    OWN,
+    ROOT,
+    TINY,
+    metrics,
+    offline_runs,
+    records,
+    results,
+    rows,
+    start,
+    wait_for,
+    weights,
+)
 
 from rectiflow.config.catalogue import choices
 from rectiflow.runs.folder import Run
-
-
-def offline_runs(folder):
-    """Each offline W&B run under the folder, as a list of its records."""
-    found = []
-    for file in sorted(Path(folder).glob("**/offline-run-*/*.wandb")):
-        command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", file]
-        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        found.append([json.loads(line) for line in printed.splitlines()])
-    return found
-
-
-def records(run, kind):
-    return [record[kind] for record in run if kind in record]
 
 
 def history(run):
@@ -246,3 +245,43 @@ def test_a_job_that_lacks_a_required_key_is_recorded(cli):
     assert "1 of the 2 jobs" in cli("resume", "s", "reflow.rounds=2", expect=1).err
     assert len(results("s/1")["rounds"]) == 2
     assert "cannot be changed" in cli("resume", "s", "steps=40", expect=2).err
+
+
+def test_wandb_offline_is_obeyed_by_a_user_who_is_logged_in(monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.getsockname()[1]}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        subprocess.run([sys.executable, "-m", "wandb", "offline"], check=True)
+        job = start("train", *TINY, "logger=wandb", "hydra.run.dir=run")
+        assert "logged offline" in job.communicate(timeout=120)[0]
+        assert not select.select([server], [], [], 0)[0]
+
+
+def test_a_resumed_wandb_run_stays_in_its_project(cli, monkeypatch):
+    stop = "+callbacks.trouble={_target_:trouble.Trouble,action:SIGTERM}"
+    logger = ["logger=wandb", "logger.project=first", "logger.entity=us"]
+    cli("train", *TINY, *OWN, stop, *logger, "hydra.run.dir=run", expect=143)
+    for key in ("project", "entity"):
+        refusal = cli("resume", "run", "trust=true", f"logger.{key}=second", expect=2).err
+        assert f"logger.{key} cannot be changed" in refusal
+    monkeypatch.setenv("WANDB_PROJECT", "second")
+    cli("resume", "run", "trust=true", "logger=wandb")
+    first, second = (records(log, "run")[0] for log in offline_runs("run"))
+    assert [second[k] for k in ("project", "entity", "run_id")] == ["first", "us", first["run_id"]]
+
+
+def test_an_optuna_search_goes_on_after_a_trial_that_diverges(cli):
+    search = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_jobs=1"]
+    space = ["optimizer.lr=choice(1e30,0.01,0.0001)", "metric=field_error"]
+    out = cli("train", "-m", *TINY, *search, *space, "hydra.sweep.dir=search").out
+    assert "best_params:\n  optimizer.lr: 0.01\n" in out and "1 of the 3 jobs" in out
+    states = sorted(results(f"search/{job}")["status"] for job in "012")
+    assert states == ["failed", "finished", "finished"]
+
+
+def test_a_sweep_over_accumulation_or_devices_keeps_a_row_for_each(cli):
+    out = cli("train", "-m", *TINY, "trainer.accumulate=1,2", "hydra.sweep.dir=sweep").out
+    assert {r["trainer.accumulate"] for r in rows("sweep/comparison.csv")} == {"1", "2"}
+    assert "left out" not in out

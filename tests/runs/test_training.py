@@ -158,7 +158,7 @@ def test_evaluate_repeats_the_run_and_adds_the_likelihood(cli, run):
             "data=checkerboard",
             "data=scurve",
             "objective=meanflow",
-            "optimizer=muon",
+            "optimizer=adamw",
         ),
         *("trainer.clip=0.01", "lr_schedule.decay=cosine", "posterior_targets=false"),
         "trainer.precision=bfloat16",
@@ -256,7 +256,7 @@ def test_classes_reach_through_couplings_and_reflow(cli, coupling):
         "reflow.rounds=2",
         "reflow.guidance=1.5",
         "guidance=2",
-        "data.size=2000",
+        "data.size=8000",
     ]
     cli("train", *TINY, *settings, f"coupling={coupling}", "hydra.run.dir=run")
     assert results("run")["rounds"][0]["protocols"]["w2_4"]["nfe"] == 8

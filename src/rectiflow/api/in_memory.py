@@ -4,24 +4,37 @@ What is in memory is written once to the cache, and read from there as any file 
 processes, `resume` and `evaluate` find it, and the run folder holds no copy.
 """
 
+import io
 from hashlib import sha256
+from itertools import islice
 from os import PathLike
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import torch
 from lightning.pytorch import LightningDataModule
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    TensorDataset,
+)
 
 from rectiflow.config.catalogue import choices
 from rectiflow.data.loaders import points_of, unpack
 from rectiflow.data.module import FlowData
 from rectiflow.data.points import Points
-from rectiflow.errors import require
-from rectiflow.files import cache_folder, replacing
+from rectiflow.data.streams import as_points, collated
+from rectiflow.errors import Refused, require
+from rectiflow.files import cache_folder, replacing, write
+from rectiflow.flows.randomness import seeded
 from rectiflow.flows.spec import as_tensor
 from rectiflow.limits import memory
 
@@ -53,14 +66,67 @@ def overrides_for(end: str, data: Any) -> list[str]:
         return of_points(end, known.train, known.held_out, known.classes, known.columns)
     if isinstance(data, LightningDataModule):
         own = type(data).val_dataloader is not LightningDataModule.val_dataloader
-        return of_points(
-            end, read(data.train_dataloader()), read(data.val_dataloader()) if own else None
-        )
+        return of_loaders(end, data.train_dataloader(), data.val_dataloader() if own else None)
     if isinstance(data, Dataset | DataLoader):
-        return of_points(end, read(DataLoader(data, 256) if isinstance(data, Dataset) else data))
+        return of_loaders(end, DataLoader(data, 256) if isinstance(data, Dataset) else data)
     x = as_tensor(data).detach().cpu()
     x = x.float() if x.dtype == torch.bfloat16 else x
     return of_points(end, Points(x[:, None] if x.ndim == 1 else x))
+
+
+def of_loaders(end: str, train: Any, held_out: Any = None) -> list[str]:
+    loaders = {"dataset": train} | ({} if held_out is None else {"held_out": held_out})
+    if end == "source" or not all(map(streams, loaders.values())):
+        return of_points(end, *map(read, loaders.values()))
+    found = ["data=dataset", f"data.workers={train.num_workers or 2}"]
+    for key, loader in loaders.items():
+        file = str(pickled(DataLoader(loader.dataset, collate_fn=loader.collate_fn)))
+        escaped = file.replace("'", r"\'")
+        found.append(f"data.{key}={{_target_:rectiflow.data.streamed.unpickle,file:'{escaped}'}}")
+    with seeded("first item"):
+        items = train.dataset
+        first = [*islice(items, 1)] if isinstance(items, IterableDataset) else [items[0]]
+    require(first, "The Dataset is empty.")
+    return found + image_parts(as_points(collated(first, train.collate_fn)))
+
+
+def streams(loader: Any) -> bool:
+    """Whether reading its Dataset is all that it does. A sampler's choice of rows must be kept."""
+    if not isinstance(loader, DataLoader) or loader.batch_size is None:
+        return False
+    if isinstance(loader.dataset, IterableDataset):
+        return True
+    whole = type(loader.sampler) in (RandomSampler, SequentialSampler)
+    return whole and not isinstance(loader.dataset, TensorDataset)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """A memory-mapped array goes as its place in its file, and not as its content."""
+        whole = value
+        while isinstance(whole, np.ndarray) and isinstance(whole.base, np.ndarray):
+            whole = whole.base
+        if isinstance(whole, np.memmap) and whole.filename and whole.mode != "c":
+            offset = whole.offset + value.ctypes.data - whole.ctypes.data
+            return remapped, (str(whole.filename), offset, value.shape, value.dtype, value.strides)
+        return super().reducer_override(value)
+
+
+def remapped(file: str, offset: int, shape: Any, dtype: Any, strides: Any) -> NDArray[Any]:
+    return np.ndarray(shape, dtype, np.memmap(file, mode="c"), offset, strides)
+
+
+def pickled(loader: DataLoader[Any]) -> Path:
+    try:
+        Pickler(buffer := io.BytesIO()).dump(loader)
+    except (TypeError, PicklingError) as error:
+        raise Refused(
+            f"The Dataset cannot be stored for workers and resume ({error}). Have it open its files"
+            " in __getitem__ or __iter__, and not in __init__."
+        ) from error
+    file = private_file(sha256(buffer.getbuffer()), "dataset.pkl")
+    write(file, buffer.getvalue())
+    return file
 
 
 def read(loader: Any) -> Points:
@@ -73,10 +139,12 @@ def read(loader: Any) -> Points:
         return rows
 
     limit = memory() // 32
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
+    with seeded("loader"):
         points = points_of(map(checked, loader), limit)
-    require(points.values.numel() < limit, f"The data has over {limit:,} values, too many to hold.")
+    require(
+        points.values.numel() < limit,
+        f"The data has over {limit:,} values. To stream it, pass a Dataset of your own class.",
+    )
     return points
 
 
@@ -100,9 +168,13 @@ def of_points(
                 )
             found.append(f"{end}.{key}={cached('array.npz', **arrays)}")
     found += ["data.label=label", "conditional=false"] if labelled else []
-    if end == "data" and len(shape) == 3:
-        found += [*CONVOLUTIONAL, *(["features=dinov2"] if images else [])]
-    return found
+    return found + (image_parts(train) if end == "data" else [])
+
+
+def image_parts(points: Points) -> list[str]:
+    if points.values.ndim != 4:
+        return []
+    return [*CONVOLUTIONAL, *(["features=dinov2"] if points.codec.images else [])]
 
 
 def records(frame: pd.DataFrame) -> NDArray[Any]:
@@ -125,9 +197,13 @@ def cached(name: str, **arrays: Any) -> Path:
     for key, array in arrays.items():
         digest.update(repr((key, array.dtype, array.shape)).encode())
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    file = cache_folder() / "data" / digest.hexdigest()[:16] / name
-    if not file.exists():
-        file.parent.mkdir(0o700, parents=True, exist_ok=True)
+    if not (file := private_file(digest, name)).exists():
         with replacing(file) as out:
             np.savez(out, **arrays)
     return file
+
+
+def private_file(digest: Any, name: str) -> Path:
+    folder = cache_folder() / "data" / str(digest.hexdigest()[:16])
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder / name

@@ -13,7 +13,7 @@ from rectiflow.api.overrides import PLACEMENT, changed_config, flag
 from rectiflow.config.catalogue import choices
 from rectiflow.config.schema import DATA_PATHS
 from rectiflow.errors import Refused, require
-from rectiflow.files import printable
+from rectiflow.files import printable, read_json, write_json
 from rectiflow.launch.job import execute
 from rectiflow.launch.processes import is_leader, leaders
 from rectiflow.progress import note
@@ -69,6 +69,7 @@ def reopen(folder: Path, overrides: dict[str, str], trust: bool) -> None:
         if len(begun) > max(len(results["rounds"]), 1):
             advice += f" To redo the unfinished stage, first delete {folder / begun[-1].name}."
         changed = replace(run, config=changed_config(run, overrides, allowed, advice=advice))
+        require_same_place(run, changed)
         longer = first_longer(run, changed, begun, advice)
         if not trust:
             require_no_stored_paths(changed.settings, overrides, run.file("data.json").exists())
@@ -82,6 +83,19 @@ def reopen(folder: Path, overrides: dict[str, str], trust: bool) -> None:
                 status=results["status"] if scored else "stopped",
             )
             changed.save_config()
+
+
+def require_same_place(run: Run, changed: Run) -> None:
+    """W&B would begin a second run in another project, and each would have half of the curves."""
+    if (file := run.file("wandb.json")).exists():
+        state = {key: run.config.logger.get(key) for key in ("project", "entity")} | read_json(file)
+        for key in ("project", "entity"):
+            require(
+                changed.config.logger.get(key) in (None, state[key]),
+                f"This run's W&B run has begun, so logger.{key} cannot be changed. To begin a new"
+                f" one from here, delete {file}.",
+            )
+        write_json(file, state)
 
 
 def first_longer(run: Run, changed: Run, begun: list[Stage], advice: str) -> Stage | None:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from rectiflow.api.overrides import under
 from rectiflow.config.job import typed_keys
 from rectiflow.errors import Failed, Refused, require
 from rectiflow.files import read_json, reading, write, write_json
+from rectiflow.launch import slurm
 from rectiflow.launch.job import execute
 from rectiflow.launch.processes import is_leader, started_outside
 from rectiflow.runs.folder import Run
@@ -60,12 +62,16 @@ def train(
     require("hydra.run.dir" not in typed_keys([*overrides]), "Name the run's folder with out=.")
     texts = [*overrides_for("data", data), *overrides_for("source", source), *overrides]
     job, path = composed(texts, config_dir and os.path.abspath(config_dir)), [*sys.path]
-    run = create(Path(out or Path("runs", new_name())).expanduser(), job)
+    folder = Path(out or Path("runs", folder_name(texts))).expanduser()
     try:
-        start(run := Run.open(run.path, trust=True))
+        with slurm.requeueing():
+            if not (slurm.restarts() and (folder / "config.yaml").exists()):
+                create(folder, job)
+            require_same_command(run := Run.open(folder, trust=True), job["overrides"])
+            start(run)
         return load_flow(run, run.trained_stage())
     except Stopped as stop:
-        if stop.code == 128 + signal.SIGINT:
+        if stop.signal == signal.SIGINT:
             raise KeyboardInterrupt from None
         raise
     finally:
@@ -86,8 +92,21 @@ def composed(overrides: list[str], config_dir: Any) -> dict[str, Any]:
     return job
 
 
-def new_name() -> str:
+def folder_name(arguments: list[str]) -> str:
+    """Unique, except that a SLURM batch job finds its own folder again when it is requeued."""
+    if "SLURM_JOB_ID" in os.environ and not sys.stdout.isatty():
+        mark = sha256(repr(arguments).encode()).hexdigest()[:6]
+        name = f"slurm-{os.environ['SLURM_JOB_ID']}-{mark}"
+        if slurm.restarts() or not Path("runs", name).exists():
+            return name
     return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(3)}"
+
+
+def require_same_command(run: Run, overrides: list[str]) -> None:
+    require(
+        run.results["overrides"][: len(overrides)] == overrides,
+        f"{run.path} holds a run with other settings. Resume that run by itself.",
+    )
 
 
 def create(folder: Path, job: dict[str, Any], **identity: Any) -> Run:

@@ -1,1 +1,1 @@
-"""The five commands."""
+"""The commands."""

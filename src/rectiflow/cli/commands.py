@@ -29,13 +29,15 @@ def train(arguments: list[str]) -> None:
 def resume(arguments: list[str]) -> None:
     from rectiflow.api.resume import resume
     from rectiflow.launch.job import print_summary
+    from rectiflow.launch.slurm import requeueing
 
     folder, overrides = one_folder(arguments)
     if (folder / "sweep.json").exists():
         from rectiflow.cli.train import resume_sweep
 
         return resume_sweep(folder.resolve(), overrides)
-    print_summary(resume(folder, overrides))
+    with requeueing():
+        print_summary(resume(folder, overrides))
 
 
 def sample(arguments: list[str]) -> None:
@@ -53,11 +55,19 @@ def evaluate(arguments: list[str]) -> None:
 
 
 def compare(arguments: list[str]) -> None:
-    from rectiflow.api.compare import compare
+    from rectiflow.api.compare import write_and_print
 
     folders, options = split(arguments)
     out, metrics = options.pop("out", None), options.pop("metrics", "")
+    names = {k.removeprefix("names."): options.pop(k) for k in [*options] if k.startswith("names.")}
     require(folders, "Give the run folders or sweep folders to compare.")
-    require(not options, f"compare takes out= and metrics=, not {', '.join(options)}.")
-    names = [name.strip() for name in metrics.strip("[]").split(",") if name]
-    compare(folders, Path(out or (folders[0] if len(folders) == 1 else ".")).expanduser(), names)
+    require(not options, f"compare takes out=, metrics= and names.KEY=, not {', '.join(options)}.")
+    chosen = [name.strip() for name in metrics.strip("[]").split(",") if name]
+    folder = Path(out or (folders[0] if len(folders) == 1 else ".")).expanduser()
+    write_and_print(folders, folder, chosen, names)
+
+
+def export(arguments: list[str]) -> None:
+    from rectiflow.api.export import export_run
+
+    export_run(*one_folder(arguments))

@@ -14,9 +14,12 @@ COMMANDS = {
           steps=N  batch_size=N  seed=N     round 1's optimiser steps, the global batch, the seed
           reflow.rounds=K                   1 means no reflow; also reflow.steps, reflow.pairs
           distill.k=K                       end by distilling to K steps
+          init_from=RUN                     fine-tune from a run's weights
+          trainer.max_time=10min            a budget for each stage; also +trainer.KEY=VALUE
+          keep=auto|best|last               which weights a stage ends with
           conditional=true                  use the data's labels
           trainer.devices=N                 DDP on N GPUs, or N CPU processes
-          data.path=FILE_OR_FOLDER          for data=table and data=folder
+          data.path=FILE_OR_FOLDER          for data=table, data=array and data=folder
           hydra.run.dir=  hydra.sweep.dir=  where the output goes (default: runs/...)
           --config-dir DIR                  add your own choices
           --cfg job                         print every key and its value, and stop
@@ -28,6 +31,7 @@ COMMANDS = {
         "RUN_OR_SWEEP [OVERRIDE ...]",
         "Continue a run or a sweep from wherever it stopped.",
         """
+          steps=N                           train for longer; the earlier result is kept
           trainer.devices=N                 continue on another number of processes
           reflow.rounds=K  distill.k=K      add stages; their settings may change until they begin
           data.path=  data.root=            where the data is now
@@ -62,13 +66,24 @@ COMMANDS = {
         "sampler scheduler features",
     ),
     "compare": (
-        "RUN_OR_SWEEP ... [out=FOLDER] [metrics=A,B]",
-        "Pool seeds and compare: a table, CSV, Markdown, LaTeX and HTML.",
+        "RUN_OR_SWEEP ... [OPTION ...]",
+        "Pool seeds and compare: a table, CSV, Markdown, LaTeX, HTML and PDF figures.",
         """
           out=FOLDER                        the default is the sweep's folder, or else this one
           metrics=npe,w2_1                  the table's columns; the CSV always has every metric
+          names.ot=OT-CFM                   what figures and LaTeX call a metric, key or value
         """,
         "",
+    ),
+    "export": (
+        "RUN out=FOLDER_OR_FILE [OVERRIDE ...]",
+        "Write a model to share or deploy, with no training records in it.",
+        """
+          out=FOLDER                        weights and a model card, for rectiflow.load
+          out=FILE.pt2  out=FILE.onnx       the sampler as a graph, for any batch size
+          round=K  sampler=NAME  sampler.steps=N  guidance=W  trust=true
+        """,
+        "sampler",
     ),
 }
 

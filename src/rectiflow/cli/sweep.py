@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from rectiflow.cli.exits import plain_exit
 from rectiflow.config.schema import PATH_KEYS
 from rectiflow.errors import Failed
 from rectiflow.files import printable, read_json, write_json
 from rectiflow.launch.processes import is_leader, leaders
+from rectiflow.launch.slurm import restarts
 from rectiflow.runs.folder import locked, require_unused
 from rectiflow.runs.trust import require_free
 from rectiflow.training.stopping import SIGNALS, STOP
@@ -26,7 +28,7 @@ HARMLESS = ("logger.mode", "logger.project", "logger.tags")
 
 def continuing() -> bool:
     """Whether finding this very run in its folder is expected: on resume, or SLURM's requeue."""
-    return "RECTIFLOW_RESUME" in os.environ or int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
+    return "RECTIFLOW_RESUME" in os.environ or restarts() > 0
 
 
 def unsafe_arguments(arguments: list[str]) -> list[str]:
@@ -58,6 +60,27 @@ def pass_signal_on(number: int, frame: Any) -> None:
         os.kill(child.pid or 0, signal.SIGTERM)
 
 
+def leave_jobs_queued(number: int, frame: Any) -> None:
+    print("The submitted jobs go on: see squeue. Afterwards, use `rectiflow compare`.", flush=True)
+    raise SystemExit(128 + number)
+
+
+def swept(config: DictConfig) -> dict[str, Override]:
+    params = config.hydra.sweeper.get("params") or {}
+    texts = [*(f"{key}={value}" for key, value in params.items()), *config.hydra.overrides.task]
+    return {o.key_or_group: o for o in OverridesParser.create().parse_overrides(texts)}
+
+
+def gpus_needed(config: DictConfig) -> int | None:
+    """The jobs of a sweep share one request, so it is that of the largest."""
+    devices = swept(config).get("trainer.devices")
+    if config.trainer.accelerator == "cpu":
+        return None
+    if devices and devices.is_discrete_sweep():
+        return max(map(int, devices.sweep_string_iterator()))
+    return int(config.trainer.devices)
+
+
 class Sweep(Callback):
     """Hydra builds this callback, so what it learns is kept on the class."""
 
@@ -71,8 +94,11 @@ class Sweep(Callback):
             if is_leader():
                 self.claim(folder, config)
         Sweep.folder = leaders(folder)
+        launcher = config.hydra.launcher
+        if OmegaConf.is_interpolation(launcher, "gpus_per_node"):
+            launcher.gpus_per_node = gpus_needed(config)
         for number in SIGNALS:
-            signal.signal(number, pass_signal_on)
+            signal.signal(number, leave_jobs_queued if "partition" in launcher else pass_signal_on)
 
     def claim(self, folder: Path, config: DictConfig) -> None:
         if not continuing():
@@ -82,14 +108,11 @@ class Sweep(Callback):
         self.held.enter_context(locked(folder))
         if (folder / "sweep.json").exists():
             return
-        params = config.hydra.sweeper.get("params") or {}
-        texts = [*(f"{key}={value}" for key, value in params.items()), *config.hydra.overrides.task]
-        parsed = {o.key_or_group: o for o in OverridesParser.create().parse_overrides(texts)}
         record = {
             "arguments": self.arguments,
             "directory": os.getcwd(),
             "group": folder.resolve().name,
-            "varying": [key for key, override in parsed.items() if override.is_sweep_override()],
+            "varying": [key for key, o in swept(config).items() if o.is_sweep_override()],
         }
         write_json(folder / "sweep.json", record)
 
@@ -101,13 +124,17 @@ def job_identity(folder: Path, overrides: list[str]) -> dict[str, str]:
 
 
 def conclude(folder: Path) -> None:
-    from rectiflow.api.compare import compare
+    from rectiflow.api.compare import write_and_print
     from rectiflow.reports.comparison import find_runs
 
     runs, _ = find_runs([folder])
     failed = sum(run.results["status"] != "finished" for run in runs)
     if any(run.results["rounds"] for run in runs):
         print()
-        compare([folder], folder)
-    if failed:
-        raise Failed(f"{failed} of the {len(runs)} jobs in {printable(folder)} did not finish.")
+        write_and_print([folder], folder)
+    report = f"{failed} of the {len(runs)} jobs in {printable(folder)} did not finish."
+    if (found := folder / "optimization_results.yaml").exists() and failed < len(runs):
+        # A search is expected to meet settings that fail.
+        print(f"\n{found.read_text('utf-8')}{report if failed else ''}")
+    elif failed:
+        raise Failed(report)

@@ -5,16 +5,15 @@ import math
 import os
 import sys
 import traceback
-from hashlib import sha256
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from rectiflow.api.overrides import flag
 from rectiflow.api.resume import reopen
-from rectiflow.api.training import create, new_name, start
+from rectiflow.api.training import create, folder_name, require_same_command, start
 from rectiflow.cli.exits import plain_exit
 from rectiflow.cli.sweep import Sweep, conclude, continuing, job_identity, unsafe_arguments
 from rectiflow.config.composition import run_hydra
@@ -22,8 +21,16 @@ from rectiflow.config.job import plain_job
 from rectiflow.config.schema import PATH_KEYS
 from rectiflow.errors import Diverged, Failed, Refused, require
 from rectiflow.files import printable, read_json, reading
+from rectiflow.launch import slurm
 from rectiflow.launch.job import chosen_metric, execute, in_parallel, print_summary, reuse_training
-from rectiflow.launch.processes import die_with, is_leader, leaders, started_outside
+from rectiflow.launch.processes import (
+    die_with,
+    everyones,
+    is_leader,
+    leaders,
+    part_if_different,
+    started_outside,
+)
 from rectiflow.progress import note
 from rectiflow.runs.folder import Busy, Run
 from rectiflow.runs.trust import TRUST, require_no_links
@@ -31,12 +38,13 @@ from rectiflow.training.stopping import STOP, Stopped
 
 
 def main(arguments: list[str]) -> None:
+    part_if_different(arguments)
     os.environ["RECTIFLOW_FOLDER"] = leaders(folder_name(arguments))
     Sweep.arguments, Sweep.folder = arguments, None
     try:
-        with STOP.listening(wait=True), Sweep.held:
+        with slurm.requeueing(), STOP.listening(wait=True), Sweep.held:
             run_hydra(job, arguments)
-        STOP.check()
+            STOP.check()
     except Stopped:
         if Sweep.folder and is_leader():
             print(
@@ -44,6 +52,13 @@ def main(arguments: list[str]) -> None:
                 file=sys.stderr,
             )
         raise
+    except Exception as error:
+        if not type(error).__module__.startswith("submitit"):
+            raise
+        raise Failed(
+            f"SLURM refused or lost a job: {error}\nOthers may still be running. Continue the sweep"
+            f" with: rectiflow resume {printable(Sweep.folder or '')} trust=true"
+        ) from error
     if Sweep.folder and is_leader():
         conclude(Sweep.folder)
 
@@ -67,15 +82,6 @@ def resume_sweep(folder: Path, overrides: dict[str, str]) -> None:
     main([*arguments, *launcher, f"hydra.sweep.dir={folder}"])
 
 
-def folder_name(arguments: list[str]) -> str:
-    """Unique, except that a SLURM batch job finds its own folder again when it is requeued."""
-    if "SLURM_JOB_ID" in os.environ and not sys.stdout.isatty():
-        return (
-            f"slurm-{os.environ['SLURM_JOB_ID']}-{sha256(repr(arguments).encode()).hexdigest()[:6]}"
-        )
-    return new_name()
-
-
 def job(config: DictConfig) -> float:
     """Hydra's task. It is a thin parent: the work happens in `execute`."""
     with plain_exit():
@@ -91,7 +97,14 @@ def single_job(config: DictConfig) -> float:
 
 
 def sweep_job(config: DictConfig) -> float:
-    """A job that fails returns NaN, so that the others go on."""
+    """A job that fails returns the worst value, so that the others go on."""
+    # Optuna ends its search at a NaN.
+    direction = str(HydraConfig.get().sweeper.get("direction")).rpartition(".")[2]
+    worst = {"minimize": math.inf, "maximize": -math.inf}.get(direction, math.nan)
+    return worst if math.isnan(value := sweep_value(config)) else value
+
+
+def sweep_value(config: DictConfig) -> float:
     hydra = HydraConfig.get()
     if in_parallel():
         STOP.listen()
@@ -101,8 +114,10 @@ def sweep_job(config: DictConfig) -> float:
     try:
         STOP.check()
         return attempt(claim(config, **identity), title)
-    except Stopped:
-        if not in_parallel():  # There, raising would make the launcher kill jobs that are saving.
+    except Stopped as stop:
+        if "SUBMITIT_FOLDER" in os.environ:
+            slurm.hand_back(stop)
+        elif not in_parallel():  # There, raising would make the launcher kill jobs that are saving.
             raise
         return math.nan
 
@@ -134,6 +149,11 @@ def claim(config: DictConfig, **identity: str) -> Run:
     # Without an order from `resume`, this is the user's own command, which SLURM may have requeued.
     order = json.loads(os.environ.get("RECTIFLOW_RESUME", '{"trust": "true"}'))
     trust, problem = flag(order, "trust"), None
+    require(
+        len({*everyones(OmegaConf.to_yaml(config, resolve=True))}) == 1,
+        "The processes read different settings from their environments. For a run each, put them in"
+        " the arguments, as in bash -c 'rectiflow train seed=$SLURM_PROCID'.",
+    )
     try:
         if is_leader():
             write_run(folder, config, identity, order, trust)
@@ -152,8 +172,5 @@ def write_run(
     if not (continuing() and (folder / "config.yaml").exists()):
         create(folder, plain_job(config, hydra.runtime, overrides), **identity)
     if continuing():
-        require(
-            Run.open(folder).results["overrides"][: len(overrides)] == overrides,
-            f"{folder} holds a run with other settings. Resume that run by itself.",
-        )
+        require_same_command(Run.open(folder), overrides)
         reopen(folder, order, trust)

@@ -46,6 +46,7 @@ class FlowData(LightningDataModule, ABC):
 
     dataset: Dataset
     flip = False  # Whether training mirrors half of the images.
+    sampled = False  # Whether `dataset` is only a sample, which one process takes for all.
     generated = False  # Whether `draw` makes fresh points, so that none need be stored or checked.
 
     def __init__(self, batch_size: int = 256, num_workers: int = 0) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,11 +16,14 @@ from rectiflow.flows import Conditioning, Coupling, Normal, Pairs
 from rectiflow.flows.randomness import uniform
 from rectiflow.flows.schedulers import per_sample
 
+Request = tuple[int, Generator]  # How many pairs, and the stream to draw them from.
+
 
 class PairSource(ABC):
     """A number of rows, each of which gives a pair."""
 
     pool = 1  # How many pairs must be made together.
+    per_process = False  # Whether each process has rows of its own, and so its own batch.
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -31,6 +34,15 @@ class PairSource(ABC):
 
     def draw(self, n: int, generator: Generator) -> Pairs:
         return self.of_rows(torch.randint(len(self), (n,), generator=generator), generator)
+
+    def draw_all(
+        self, requests: Iterator[Request], name: tuple[object, ...], drawn: int
+    ) -> Iterator[tuple[Pairs, Generator]]:
+        """Training's draws in order, so that a source may read ahead.
+
+        `name` is that of the stage's streams, and `drawn` counts the rows before a resume.
+        """
+        return ((self.draw(n, generator), generator) for n, generator in requests)
 
 
 @dataclass

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from rectiflow.flows.precision import wide
+
 # Up to each size of problem: the falling ε, in spreads of the cost, and the sweeps at each.
 WARM_STARTS: dict[float, tuple[list[float], int]] = {
     128: ([], 0),
@@ -67,7 +69,7 @@ def entropic_plan(x0: Tensor, x1: Tensor, epsilon: float, tolerance: float = 1e-
     The regulariser falls to ε by halves. The columns sum to 1 within `tolerance` on average, or as
     nearly as 1,000 more sweeps bring them.
     """
-    cost = torch.cdist(x0.flatten(1).double(), x1.flatten(1).double()).square()
+    cost = torch.cdist(wide(x0.flatten(1)), wide(x1.flatten(1))).square()
     cost -= cost.amin(1, keepdim=True)
     cost = (cost - cost.amin(0)).float()
     level = float(cost.max()) / 16
@@ -78,4 +80,4 @@ def entropic_plan(x0: Tensor, x1: Tensor, epsilon: float, tolerance: float = 1e-
         plan = (sinkhorn_sweeps(cost, epsilon, 25) * (-1 / epsilon)).softmax(1)
         if (plan.sum(0) - 1).abs().mean() < tolerance:
             break
-    return plan
+    return plan.to(x0.device)

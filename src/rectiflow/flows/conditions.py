@@ -7,6 +7,7 @@ import torch
 from torch import Generator, Tensor
 
 from rectiflow.errors import Refused, require, require_number
+from rectiflow.flows.precision import wide
 from rectiflow.flows.randomness import uniform
 
 Condition = dict[str, Tensor]
@@ -35,7 +36,7 @@ class Conditioning:
         """A coupling matches only within a group, so that each condition's noise stays unbiased."""
         if not condition:
             return None
-        flat = [value.reshape(len(value), -1).double() for value in condition.values()]
+        flat = [wide(value.reshape(len(value), -1)) for value in condition.values()]
         groups: Tensor = torch.cat(flat, 1).unique(dim=0, return_inverse=True)[1]
         return groups
 

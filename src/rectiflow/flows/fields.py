@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rectiflow.flows.conditions import Condition, rows_of
 from rectiflow.flows.paths import Path
+from rectiflow.flows.precision import wide
 from rectiflow.flows.schedulers import Schedule, off_zero, per_sample
 from rectiflow.flows.spaces import EUCLIDEAN, Space
 
@@ -46,12 +47,13 @@ class ModelField:
     def __call__(self, x: Tensor, t: Tensor, span: float = 0.0) -> Tensor:
         """The velocity at t or, from a MeanFlow model, its average over [t, t + span]."""
         self.nfe += getattr(self.model, "evaluations", 1)
-        condition = {k: c.expand(len(x), *c.shape[1:]) for k, c in (self.condition or {}).items()}
+        n = x.shape[0]  # len(x) would fix the batch size of an exported graph.
+        condition = {k: c.expand(n, *c.shape[1:]) for k, c in (self.condition or {}).items()}
         if self.averages:
             condition["span"] = torch.full_like(t, span)
-        if len(x) <= self.batch_size:
+        if n <= self.batch_size:
             return self.model(x, t, **condition)
-        parts = [slice(i, i + self.batch_size) for i in range(0, len(x), self.batch_size)]
+        parts = [slice(i, i + self.batch_size) for i in range(0, n, self.batch_size)]
         return torch.cat([self.model(x[i], t[i], **rows_of(condition, i)) for i in parts])
 
 
@@ -83,11 +85,11 @@ def change_scheduler(field: Callable[..., Tensor], old: Path, new: Path) -> Call
 
     def changed(x: Tensor, r: Tensor, **arguments: object) -> Tensor:
         wanted = new.gaussian_form(per_sample(r, x))
-        grid, table = times.to(x.device), angles.to(x.device)
-        angle = torch.atan2(wanted.alpha, wanted.beta).flatten().double()
+        angle = wide(torch.atan2(wanted.alpha, wanted.beta).flatten())
+        grid, table = times.to(angle), angles.to(angle)
         i = torch.searchsorted(table, angle).clamp(1, len(table) - 1)
         share = ((angle - table[i - 1]) / (table[i] - table[i - 1])).clamp(0, 1)
-        t = grid[i - 1].lerp(grid[i], share).to(x.dtype)
+        t = grid[i - 1].lerp(grid[i], share).to(x)
         s = old.gaussian_form(per_sample(t, x))
         y = x * (s.alpha + s.beta) / (wanted.alpha + wanted.beta)
         x0, x1 = end_points(s, y, field(y, t, **arguments))

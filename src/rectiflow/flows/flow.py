@@ -19,6 +19,7 @@ from rectiflow.flows.model import VelocityModel
 from rectiflow.flows.needs import SCORE, Need, check
 from rectiflow.flows.objectives import MAX_POSTERIOR_DIMENSION
 from rectiflow.flows.paths import Path
+from rectiflow.flows.precision import float64_device
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.samplers import Dopri5, Euler, Midpoint, Sampler
 from rectiflow.flows.saving import save_flow
@@ -142,9 +143,9 @@ class Flow:
         values = []
         for x, condition, generator in self._parts(x1, self.data, label, given, seed):
             stretch = self.data.codec.to(x.device).log_determinant(x)
-            field, z = self.field(condition, 1.0, precise=True), self.data.encode(x)
+            field, z = self.field(condition, 1.0, precise=True), self.data.encode(x).to(self.device)
             values.append(
-                log_likelihood(field, z, sampler or Dopri5(), generator) + stretch.float()
+                log_likelihood(field, z, sampler or Dopri5(), generator) + stretch.float().to(z)
             )
         return torch.cat(values)
 
@@ -154,17 +155,18 @@ class Flow:
         The units pass evenly from the source's at t = 0 to the data's at t = 1.
         """
         check("velocity()", [Need.VELOCITY], self.traits.facts)
-        points, x = x, self.data.values(x).to(self.device)
-        t = as_tensor(t).to(self.device, torch.float32)
+        points, x = x, self.data.values(x).to(float64_device(self.device))
+        t = as_tensor(t).to(x.device, torch.float32)
         require(t.shape == x.shape[:1], f"t must have shape ({len(x)},), not {tuple(t.shape)}.")
         (shift0, scale0), (shift1, scale1) = (
-            end.codec.to(self.device).affine(x) for end in (self.origin, self.data)
+            end.codec.to(x.device).affine(x) for end in (self.origin, self.data)
         )
         share = per_sample(t, x)
         shift, scale = shift0 + share * (shift1 - shift0), scale0 + share * (scale1 - scale0)
         z = (x - shift) / scale.where(scale > 0, torch.inf)
         field = self.field(self.condition(len(x), label, given, points), precise=True)
-        v: Tensor = shift1 - shift0 + (scale1 - scale0) * z + scale * field(z.float(), t)
+        inner = field(z.float().to(self.device), t.to(self.device)).to(x.device)
+        v: Tensor = shift1 - shift0 + (scale1 - scale0) * z + scale * inner
         return v
 
     @property
@@ -222,7 +224,7 @@ class Flow:
         self.traits.check_sampler(sampler)
         with torch.set_grad_enabled(x.requires_grad and torch.is_grad_enabled()):
             velocity = self.field(condition, guidance, sampler.adaptive or x.requires_grad)
-            return sampler(velocity, x, generator, backwards), velocity.nfe
+            return sampler(velocity, x.to(self.device), generator, backwards), velocity.nfe
 
     def condition(self, n: int, label: Any, given: Given = None, points: Any = None) -> Condition:
         """What the user asked for, with n rows. A DataFrame of points may bring its own labels."""
@@ -265,4 +267,8 @@ class Flow:
         asked = self.condition(len(x), label, given, points)
         for first in range(0, len(x), size):
             part = slice(first, first + size)
-            yield x[part].to(self.device), rows_of(asked, part), stream(seed, "given", first)
+            yield (
+                x[part].to(float64_device(self.device)),
+                rows_of(asked, part),
+                stream(seed, "given", first),
+            )

@@ -65,7 +65,7 @@ class VelocityModel(nn.Module):
         (mean0, mean1), (sigma0, sigma1) = self.mean.unbind(), self.spread.unbind()
         centred = x.addcmul(s.alpha, mean1, value=-1).addcmul(s.beta, mean0, value=-1)
         skip, gain = self.prediction(s, sigma0, sigma1)
-        scaled = centred / torch.hypot(s.alpha * sigma1, s.beta * sigma0)
+        scaled = centred * ((s.alpha * sigma1).square() + (s.beta * sigma0).square()).rsqrt()
         mixed = self.autocast if bfloat16 is None else bfloat16
         with torch.autocast(x.device.type, torch.bfloat16) if mixed else nullcontext():
             output = self.network(scaled, t, **condition)

@@ -14,13 +14,14 @@ from rectiflow.errors import Failed, require, require_count, require_number
 from rectiflow.flows.fields import Field, ModelField
 from rectiflow.flows.needs import SCORE, Need
 from rectiflow.flows.paths import Path
+from rectiflow.flows.precision import float64_device
 from rectiflow.flows.randomness import normal_like
 from rectiflow.flows.schedulers import per_sample
 from rectiflow.flows.spaces import space_of
 
 
 def at(t: float, x: Tensor) -> Tensor:
-    return x.new_full((len(x),), t)
+    return x.new_full(x.shape[:1], t)
 
 
 def moved(x: Tensor, weights: Iterable[float], slopes: Iterable[Tensor]) -> Tensor:
@@ -203,9 +204,10 @@ class Dopri5(Sampler):
         def worst(error: Tensor) -> Tensor:
             return error.reshape(len(x), -1).square().mean(1).max().sqrt()
 
-        times = x.new_tensor([1, 0] if backwards else [0, 1], dtype=torch.float64)
+        clock = torch.float64 if float64_device(x.device) == x.device else torch.float32
+        times = x.new_tensor([1, 0] if backwards else [0, 1], dtype=clock)
         # Without both of the last two options, torchdiffeq evaluates far outside [0, 1].
-        options = {"norm": worst, "step_t": times[1:], "first_step": 0.05}
+        options = {"norm": worst, "step_t": times[1:], "first_step": 0.05, "dtype": clock}
         states: Tensor = odeint(
             slope, x, times, rtol=self.tolerance, atol=self.tolerance, options=options
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rectiflow.errors import Refused, require
 from rectiflow.flows.codecs import Codec, Identity
+from rectiflow.flows.precision import wide, widenable
 
 
 @dataclass
@@ -47,9 +48,11 @@ class DataSpec:
         return as_floats(x, self.codec)
 
     def encode(self, x: Tensor) -> Tensor:
+        x = widenable(x)
         return self.codec.to(x.device).encode(x).float()
 
     def decode(self, z: Tensor) -> Tensor:
+        z = widenable(z)
         return self.codec.to(z.device).decode(z)
 
 
@@ -69,4 +72,4 @@ def as_floats(x: Tensor, codec: Codec) -> Tensor:
     """Bytes of an image become pixels in [−1, 1]. Other whole numbers keep their values."""
     if x.dtype == torch.uint8 and codec.images:
         return x / 127.5 - 1
-    return x if x.is_floating_point() else x.double()
+    return x if x.is_floating_point() else wide(x)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from rectiflow.flows.fields import Field
+from rectiflow.flows.precision import wide
 from rectiflow.flows.samplers import Midpoint
 
 
@@ -27,8 +28,8 @@ class Geometry(NamedTuple):
 def straightness(field: Field, x0: Tensor, steps: int = 50) -> Geometry:
     """Follow x0 of shape (n, ...) for `steps` midpoint steps, whose chords are its velocities."""
     # float64, because S is a small difference of large numbers once a flow is straight.
-    states = (x.flatten(1).double() for x in Midpoint(steps).trajectory(field, x0))
-    chord = energy = x0.new_zeros(())
+    states = (wide(x.flatten(1)) for x in Midpoint(steps).trajectory(field, x0))
+    chord = energy = wide(x0.new_zeros(()))
     for before, after in pairwise(states):
         chord = chord + (after - before)
         energy = energy + steps * (after - before).square().sum(1)

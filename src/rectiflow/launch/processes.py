@@ -23,8 +23,9 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from rectiflow.errors import Failed, Refused
+from rectiflow.errors import Failed, Refused, require
 from rectiflow.files import read_json
+from rectiflow.launch import slurm
 from rectiflow.runs.folder import Busy
 from rectiflow.training.stopping import STOP, Stopped
 
@@ -37,22 +38,9 @@ def started_outside() -> bool:
 
     srun's variables are copied to torchrun's names, which the rest of the code reads.
     """
-    env = os.environ
-    # A batch script's own process sees SLURM_NTASKS too, but only srun sets the step's count.
-    if "RANK" not in env and int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
-
-        slurm, size = SLURMEnvironment(), int(env["SLURM_STEP_NUM_TASKS"])
-        env.update(
-            MASTER_ADDR=slurm.main_address,
-            MASTER_PORT=str(slurm.main_port),
-            RANK=env["SLURM_PROCID"],
-            LOCAL_RANK=env["SLURM_LOCALID"],
-            GROUP_RANK=env["SLURM_NODEID"],
-            WORLD_SIZE=str(size),
-            LOCAL_WORLD_SIZE=str(size // int(env["SLURM_STEP_NUM_NODES"])),
-        )
-    return int(env.get("WORLD_SIZE", 1)) > 1
+    if "RANK" not in os.environ:
+        os.environ.update(slurm.task_variables())
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 def is_leader() -> bool:
@@ -61,11 +49,30 @@ def is_leader() -> bool:
 
 def leaders(value: T) -> T:
     """The first process's value, on every process that torchrun or srun started."""
+    return everyones(value)[0]
+
+
+def everyones(value: T) -> list[T]:
     if not started_outside():
-        return value
+        return [value]
     from rectiflow.training.world import World
 
-    return World.join("cpu").gather(value)[0]
+    return World.join("cpu").gather(value)
+
+
+def part_if_different(arguments: list[str]) -> None:
+    """srun's tasks make one run if they have one command, and a run each if all differ."""
+    if len({*(commands := everyones((*arguments,)))}) == 1:
+        return
+    require(
+        len({*commands}) == len(commands) and "TORCHELASTIC_RUN_ID" not in os.environ,
+        "The processes have different arguments. Give all the same to make one run or, under srun,"
+        " each its own to make a run each.",
+    )
+    from torch.distributed import destroy_process_group
+
+    destroy_process_group()
+    os.environ.update(RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
 
 
 def call(task: str, arguments: dict[str, Any]) -> None:
@@ -112,6 +119,7 @@ def launch(task: str, arguments: dict[str, Any], devices: int, gpus: str | None 
             "RECTIFLOW_OWN_PROCESS": "1",
             "WORLD_SIZE": str(devices),
             "LOCAL_WORLD_SIZE": str(devices),
+            "MASTER_ADDR": "127.0.0.1",
             "OMP_NUM_THREADS": str(max(threads // devices, 1)),
             "MKL_NUM_THREADS": str(max(threads // devices, 1)),
             **({"CUDA_VISIBLE_DEVICES": gpus} if gpus else {}),

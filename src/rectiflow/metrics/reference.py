@@ -13,6 +13,7 @@ from torch import Tensor
 from rectiflow.data.npy import mapped, write_rows
 from rectiflow.data.points import Dataset, Points, to_bytes
 from rectiflow.files import cache_folder, reading, write
+from rectiflow.flows.precision import float64_device
 from rectiflow.metrics.features import Features
 from rectiflow.metrics.frechet import Gaussian, Moments, factorise, frechet_distance
 from rectiflow.metrics.neighbours import covered, kernel_distance, nearest
@@ -98,8 +99,8 @@ class Reference:
             self.gaussian = Gaussian(**load_file(statistics))
 
     def scores(self, samples: Summary) -> dict[str, float]:
-        x, suffix = samples.vectors.to(self.device), self.features.suffix
-        real = self.train[: len(x)].to(self.device)
+        x, suffix = samples.vectors.to(float64_device(self.device)), self.features.suffix
+        real = self.train[: len(x)].to(x.device)
         return {
             self.features.metric: frechet_distance(samples.mean, samples.covariance, self.gaussian),
             f"kid{suffix}": kernel_distance(x, real),

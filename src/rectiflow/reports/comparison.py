@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -11,6 +12,7 @@ from omegaconf import OmegaConf
 
 from rectiflow.config.parts import leaves
 from rectiflow.errors import Refused, require
+from rectiflow.reports.names import HIGHER_IS_BETTER, NEVER_RANKED
 from rectiflow.reports.statistics import Estimate
 from rectiflow.reports.summary import Entry, describe, metric_names, round_label
 from rectiflow.runs.folder import Run
@@ -19,8 +21,6 @@ from rectiflow.runs.folder import Run
 INCIDENTAL = re.compile(
     r"seed|metric|sweep|logger.*|hydra.*|\w+\.root|trainer\.(?!clip|precision|max_time).*"
 )
-HIGHER_IS_BETTER = re.compile(r"(precision|recall|label_accuracy).*")
-NEVER_RANKED = re.compile(r"seconds|.*_floor|nearest.*|transport_cost|path_energy")
 BEST, NOISE = "*", "≈"
 
 
@@ -86,6 +86,11 @@ def varying_settings(runs: list[Run]) -> list[dict[str, str]]:
         telling = distinct([key]) > 1 if key in typed else distinct([*keys, key]) > distinct(keys)
         if telling and not INCIDENTAL.fullmatch(key):
             keys.append(key)
+    for key in typed:  # As in a sweep over trainer.devices, whose runs would else be repeats.
+        if key.startswith("trainer.") and distinct([*keys, "seed", key]) > distinct(
+            [*keys, "seed"]
+        ):
+            keys.append(key)
     return [{k: "–" if s.get(k) is None else str(s[k]) for k in keys} for s in settings]
 
 
@@ -145,3 +150,26 @@ def marks(rows: list[Row], name: str) -> dict[int, str]:
             level = [key for key, cell in cells.items() if not cell.differs_from(best)]
             found |= dict.fromkeys(level, BEST if len(level) == 1 else NOISE)
     return found
+
+
+def sections(rows: list[Row]) -> dict[str, list[Row]]:
+    """The rows that are ranked together: each round, and the last stages if those differ."""
+    found = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (len(row.round), row.round)):
+        found[f"Round {row.round}" if row.round.isdigit() else "Distilled"].append(row)
+    if len({row.round for row in rows if row.last}) > 1:
+        found["Last stages"] = [row for row in rows if row.last]
+    return found
+
+
+def long_form(rows: list[Row]) -> tuple[list[str], list[list[Any]]]:
+    """The header, and one record for each setting, round and metric."""
+    marked = cache(lambda round, name: marks([row for row in rows if row.round == round], name))
+    words, records = {BEST: "best", NOISE: "within noise"}, []
+    for row in rows:
+        for name, cell in row.cells.items():
+            mark = words.get(marked(row.round, name).get(id(row), ""))
+            values = [cell.mean, cell.interval, cell.count, mark, cell.nfe, cell.protocol]
+            records.append([*row.setting.values(), row.round, name, *values])
+    fields = ["round", "metric", "mean", "ci95", "seeds", "mark", "nfe", "protocol"]
+    return [*rows[0].setting, *fields], records

@@ -3,9 +3,7 @@
 import csv
 import io
 import re
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 
 from tabulate import tabulate
@@ -13,12 +11,12 @@ from tabulate import tabulate
 from rectiflow.config.catalogue import suggestion
 from rectiflow.errors import require
 from rectiflow.files import write
-from rectiflow.reports.charts import Line, chart
-from rectiflow.reports.comparison import BEST, NOISE, Cell, Row, marks, pool
-from rectiflow.reports.report import by_nfe, pictures_of, protocol_notes, write_page
-from rectiflow.reports.summary import headline, number, quality_names
+from rectiflow.reports.comparison import BEST, NOISE, Row, long_form, marks, sections
+from rectiflow.reports.comparison_charts import charts
+from rectiflow.reports.names import Names
+from rectiflow.reports.report import pictures_of, protocol_notes, write_page
+from rectiflow.reports.summary import headline, number
 from rectiflow.reports.text import console_text, latex_text, markdown_text, spreadsheet_text
-from rectiflow.runs.folder import Run
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -39,16 +37,6 @@ def label(row: Row) -> str:
     return " ".join(f"{key}={value}" for key, value in row.setting.items()) or "all runs"
 
 
-def sections(rows: list[Row]) -> dict[str, list[Row]]:
-    """The rows that are ranked together: each round, and the last stages if those differ."""
-    found = defaultdict(list)
-    for row in sorted(rows, key=lambda row: (len(row.round), row.round)):
-        found[f"Round {row.round}" if row.round.isdigit() else "Distilled"].append(row)
-    if len({row.round for row in rows if row.last}) > 1:
-        found["Last stages"] = [row for row in rows if row.last]
-    return found
-
-
 def section_table(rows: list[Row], names: Sequence[str]) -> Table:
     names = [name for name in names if any(name in row.cells for row in rows)]
     body = [[*row.setting.values(), row.round, str(len(row.members))] for row in rows]
@@ -66,75 +54,46 @@ def section_table(rows: list[Row], names: Sequence[str]) -> Table:
 
 
 def long_csv(rows: list[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    fields = ["round", "metric", "mean", "ci95", "seeds", "mark", "nfe", "protocol"]
-    writer.writerow(map(spreadsheet_text, [*rows[0].setting, *fields]))
-    marked = cache(lambda round, name: marks([row for row in rows if row.round == round], name))
-    for row in rows:
-        for name, cell in row.cells.items():
-            mark = {BEST: "best", NOISE: "within noise"}.get(
-                marked(row.round, name).get(id(row), "")
-            )
-            words = map(spreadsheet_text, [*row.setting.values(), row.round, name])
-            values = [cell.mean, cell.interval, cell.count, mark, cell.nfe]
-            writer.writerow([*words, *values, spreadsheet_text(cell.protocol)])
+    text, (header, records) = io.StringIO(), long_form(rows)
+    csv.writer(text, lineterminator="\n").writerows(
+        [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in record]
+        for record in [header, *records]
+    )
     return text.getvalue()
 
 
-def line(name: str, x: Sequence[float], cells: list[Cell]) -> Line:
-    return Line(name, x, [cell.mean for cell in cells], [cell.interval or 0 for cell in cells])
+def latex_table(table: Table, shown: Names) -> str:
+    """A booktabs tabular with the best in bold, for the user's own float and caption."""
+    header, rows = table
+    keys = header.index("seeds")
 
+    def cell(text: str) -> str:
+        plain = re.sub(
+            r"(\d)e\+?(-?)0*(\d+)", r"\1$\\times10^{\2\3}$", latex_text(text.strip(" *"))
+        )
+        plain = re.sub(r"^-(?=\d)", "$-$", plain)
+        return rf"\textbf{{{plain}}}" if text.endswith(BEST) else plain
 
-def charts(rows: list[Row]) -> dict[str, bytes]:
-    """Quality is charted apart for each protocol of the floor: its data, features and counts."""
-    found, families = {}, defaultdict(list)
-    for row in rows:
-        if (names := quality_names(row.cells)) and names[-1].endswith("_floor"):
-            families[names[-1], row.cells[names[-1]].protocol].append(row)
-    for i, ((floor_name, _), family) in enumerate(families.items()):
-        metric, floor = floor_name.removesuffix("_floor"), family[0].cells[floor_name].mean
-        suffix = f" ({chr(ord('a') + i)})" if len(families) > 1 else ""
-        for title, section in sections(family).items():
-            curves = [(row, [row.cells[n] for n in by_nfe(row.members[0][1])]) for row in section]
-            lines = [line(label(row), [c.nfe or 0 for c in cells], cells) for row, cells in curves]
-            found[f"Quality against NFE: {title.lower()}{suffix}"] = chart(
-                lines, "NFE", metric, floor
-            )
-        for name in (f"{metric}_1", f"{metric}_many"):
-            if lines := through_rounds(family, name, lambda row: row.cells["seconds"].mean):
-                found[f"{name} against training time{suffix}"] = chart(
-                    lines, "seconds", name, floor
-                )
-    if lines := through_rounds(rows, "straightness", lambda row: row.members[0][1]["round"]):
-        found["Straightness by round"] = chart(lines, "round", "straightness")
-    return found
-
-
-def through_rounds(rows: list[Row], name: str, place: Callable[[Row], float]) -> list[Line]:
-    settings = defaultdict(list)
-    for row in rows:
-        if name in row.cells:
-            settings[label(row)].append(row)
-    return [
-        line(k, [*map(place, own)], [r.cells[name] for r in own]) for k, own in settings.items()
-    ]
+    titles = [*map(shown, header[: keys + 1]), *map(shown.metric, header[keys + 1 :])]
+    body = [[*(latex_text(shown(v)) for v in r[:keys]), *map(cell, r[keys:])] for r in rows]
+    first, *rest = (" & ".join(row) + r" \\" for row in [[*map(latex_text, titles)], *body])
+    begin = rf"\begin{{tabular}}{{{'l' * keys}{'c' * (len(header) - keys)}}}"
+    return "\n".join(
+        [begin, r"\toprule", first, r"\midrule", *rest, r"\bottomrule", r"\end{tabular}"]
+    )
 
 
 def write_comparison(
-    runs: list[Run], left_out: list[str], folder: Path, metrics: Sequence[str] = ()
+    rows: list[Row], notes: list[str], folder: Path, metrics: Sequence[str], shown: Names
 ) -> str:
-    """Write comparison.csv, .md, .tex and .html, and return the text for the console."""
-    rows, notes = pool(runs)
-    notes += left_out
-    require(rows, "\n".join(["No run has finished a round.", *map(console_text, notes)]))
+    """Write comparison.csv, .md, .tex, .html and the PDFs, and return the console's text."""
     known = {name for row in rows for name in row.cells}
     for name in metrics:
         require(name in known, f"No run has the metric {name}.{suggestion(name, known)}")
     brief = [name for name in headline(known) if not re.fullmatch(r"transport_cost|.*_[28]", name)]
     names = ["seconds", *(metrics or brief)]
     tables = {title: section_table(section, names) for title, section in sections(rows).items()}
-    notes.insert(0, LEGEND)
+    notes = [LEGEND, *notes]
 
     def document(heading: str, escape: Callable[[str], str], style: str) -> str:
         parts = [
@@ -144,15 +103,22 @@ def write_comparison(
 
     write(folder / "comparison.csv", long_csv(rows))
     write(folder / "comparison.md", document("## ", markdown_text, "github"))
-    write(folder / "comparison.tex", document("% ", latex_text, "latex_raw"))
-    shown = ("trajectories", "samples_1", "samples_4", "samples_many")
+    comments = ["Needs the package booktabs.", LEGEND.replace(BEST, "Bold:"), *notes[1:]]
+    tabulars = [f"% {title}\n{latex_table(table, shown)}\n" for title, table in tables.items()]
+    write(
+        folder / "comparison.tex",
+        "\n".join([*(f"% {latex_text(c)}" for c in comments), *tabulars]),
+    )
+    pictured = ("trajectories", "samples_1", "samples_4", "samples_many")
     write_page(
         folder / "comparison.html",
-        title=f"Comparison of {len(runs)} runs",
+        title=f"Comparison of {len({run.path for row in rows for run, _ in row.members})} runs",
         tables=tables,
         notes=notes,
-        charts=charts(rows),
-        gallery={f"{label(r)}, round {r.round}": pictures_of(*r.members[0], shown) for r in rows},
+        charts=charts(rows, shown),
+        gallery={
+            f"{label(r)}, round {r.round}": pictures_of(*r.members[0], pictured) for r in rows
+        },
         details={
             f"All metrics: {t.lower()}": section_table(s, sorted(known))
             for t, s in sections(rows).items()

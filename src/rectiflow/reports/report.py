@@ -10,7 +10,9 @@ from jinja2 import Environment, PackageLoader
 from omegaconf import OmegaConf
 
 from rectiflow.files import write
-from rectiflow.reports.charts import Line, chart
+from rectiflow.reports.charts import Chart, Line, publish
+from rectiflow.reports.curves import training_charts
+from rectiflow.reports.names import Names
 from rectiflow.reports.summary import (
     Entry,
     describe,
@@ -37,10 +39,10 @@ def data_url(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
-def write_page(file: Path, **content: Any) -> None:
+def write_page(file: Path, charts: dict[str, Chart], **content: Any) -> None:
     environment = Environment(loader=PackageLoader("rectiflow.reports"), autoescape=True)
     environment.filters["data_url"] = data_url
-    write(file, environment.get_template("page.html").render(content))
+    write(file, environment.get_template("page.html").render(content, charts=publish(charts, file)))
 
 
 def pictures_of(run: Run, entry: Entry, names: Iterable[str] = PICTURES) -> dict[str, bytes]:
@@ -74,10 +76,10 @@ def floor_of(entry: Entry) -> float | None:
 
 def write_report(run: Run) -> None:
     results = run.results
-    entries, charts = results["rounds"], {}
+    entries, charts, shown = results["rounds"], {}, Names()
     lines = [
         Line(
-            entry["name"].replace("_", " "),
+            shown(entry["name"]),
             [entry["protocols"][name]["nfe"] for name in names],
             [entry["metrics"][name] for name in names],
         )
@@ -86,13 +88,16 @@ def write_report(run: Run) -> None:
     ]
     if lines:
         quality = quality_names(metric_names(entries))[0].rsplit("_", 1)[0]
-        charts["Quality against NFE"] = chart(lines, "NFE", quality, floor_of(entries[0]))
+        charts["Quality against NFE"] = Chart(
+            lines, "NFE", shown.metric(quality), floor_of(entries[0])
+        )
     bends = {
         e["round"]: e["metrics"]["straightness"] for e in entries if "straightness" in e["metrics"]
     }
     if bends:
-        line = Line("straightness", [*bends], [*bends.values()])
-        charts["Straightness by round"] = chart([line], "round", "straightness")
+        line = Line("This run", [*bends], [*bends.values()])
+        charts["Straightness by round"] = Chart([line], "Round", shown.metric("straightness"))
+    charts |= training_charts({shown(entry["name"]): [(run, entry)] for entry in entries})
     header, rows = summary(entries)
     everything = [
         [name, *(number(e["metrics"].get(name)) for e in entries)] for name in metric_names(entries)

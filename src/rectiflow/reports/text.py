@@ -5,6 +5,9 @@ import re
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 LATEX |= {"±": r"$\pm$", "≈": r"$\approx$", "–": "--"} | {c: f"\\{c}" for c in "&%$#_{}"}
+LATEX |= {"↑": r"$\uparrow$", "↓": r"$\downarrow$", "₂": "$_2$"}
+GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
+LATEX |= {c: f"$\\{name}$" for c, name in zip("αβγδεζηθικλμνξπρστ", GREEK.split(), strict=True)}
 
 
 def spreadsheet_text(text: str) -> str:

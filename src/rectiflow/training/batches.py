@@ -9,13 +9,14 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import count, pairwise, takewhile
-from typing import NamedTuple
+from itertools import count, islice, pairwise, starmap, takewhile, tee
+from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
-from rectiflow.flows import Batch
+from rectiflow.data.pairs import PairSource
+from rectiflow.flows import Batch, Pairs
 from rectiflow.flows.randomness import stream
 
 TILE_VALUES, TILE_ROWS = 2**16, 2**13
@@ -59,7 +60,8 @@ def tile_shape(batch_size: int, shape: list[int], pool: int) -> tuple[int, int]:
 class Batches:
     """The micro-batches of process `rank` of `size`, from step `start`."""
 
-    draw: Callable[[int, Generator], Batch]
+    pairs: PairSource
+    place: Callable[[Pairs, Generator], Batch]  # Puts pairs on their paths.
     name: tuple[object, ...]
     batch_size: int
     tile: tuple[int, int]
@@ -70,8 +72,13 @@ class Batches:
     ahead: bool = False  # Whether a thread draws the next tiles while these are used.
     pinned: bool = False
     start: int = 0
+    running: Any = None
 
     def __iter__(self) -> Iterator[MicroBatch]:
+        self.running = running = self.micro_batches()
+        return running
+
+    def micro_batches(self) -> Iterator[MicroBatch]:
         (width, length), parts = self.tile, self.size * self.accumulate
         own = range(self.rank * self.accumulate, (self.rank + 1) * self.accumulate + 1)
         edges = [self.batch_size * part // parts for part in own]
@@ -80,23 +87,32 @@ class Batches:
             (slice(a - lefts[0], b - lefts[0]), (b - a) * parts / self.batch_size)
             for a, b in pairwise(edges)
         ]
+        begin = self.start // length * length
+        firsts, planned = tee(takewhile(lambda step: step < end, count(begin, length)))
+        requests = (
+            (length * min(width, self.batch_size - left), stream(*self.name, first, left))
+            for first in planned
+            for left in lefts
+        )
+        draws = self.pairs.draw_all(requests, self.name, begin * self.batch_size)
         with ThreadPoolExecutor(1) as thread:
             following = None
-            for first in takewhile(lambda s: s < end, count(self.start // length * length, length)):
-                tiles = following.result() if following else self.tiles(first, lefts)
+            for first in firsts:
+                tiles = following.result() if following else self.tiles(draws, len(lefts))
                 if self.ahead and first + length < end:
-                    following = thread.submit(self.tiles, first + length, lefts)
+                    following = thread.submit(self.tiles, draws, len(lefts))
                 for step in range(max(first, self.start), int(min(first + length, end))):
                     for rows, weight in shares:
                         yield MicroBatch(tiles.rows((step - first, rows)), weight)
 
-    def tiles(self, first: int, lefts: range) -> Batch:
-        """Side by side, in tensors of shape (steps, rows, ...)."""
-        width, length = self.tile
-        drawn = [
-            self.draw(length * min(width, self.batch_size - left), stream(*self.name, first, left))
-            for left in lefts
-        ]
+    def close(self) -> None:
+        """End the thread and a Dataset's workers, whatever still refers to the Trainer."""
+        if self.running:
+            self.running.close()
+
+    def tiles(self, draws: Iterator[tuple[Pairs, Generator]], count: int) -> Batch:
+        """The next `count` side by side, in tensors of shape (steps, rows, ...)."""
+        length, drawn = self.tile[1], [*starmap(self.place, islice(draws, count))]
 
         def joined(parts: list[Tensor]) -> Tensor:
             whole = torch.cat([part.unflatten(0, (length, -1)) for part in parts], 1)

@@ -73,10 +73,11 @@ class Checkpoints(Callback):
                 self.check(module, weights=False)
             STOP.obey(signal)
         # Dropout draws from the device's global generator, whose state is in no checkpoint.
-        device = self.world.device
-        generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else None
         seed = seed_of(*self.batches.name, "dropout", step, part, self.world.rank)
-        (generator or torch.default_generator).manual_seed(seed)
+        if (kind := self.world.device.type) == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.get_device_module(kind).manual_seed(seed)
 
     def save(self, trainer: Trainer, module: Any) -> None:
         with self.budget.paused():

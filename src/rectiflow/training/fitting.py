@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,7 +14,7 @@ from torch import Generator
 from rectiflow.data.pairs import PairSource
 from rectiflow.errors import require
 from rectiflow.files import write, write_json
-from rectiflow.flows import CFM, Batch
+from rectiflow.flows import CFM, Batch, Pairs
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.saving import weights_file
 from rectiflow.flows.threads import one_thread
@@ -83,18 +83,23 @@ class Fit:
         settings, world = self.run.settings, self.world
         posterior = uses_posterior(self.run, self.stage, self.flow)
 
-        def draw(n: int, generator: Generator) -> Batch:
-            drawn = pairs.draw(n, generator)
+        def place(drawn: Pairs, generator: Generator) -> Batch:
             return module.objective.draw(module.model, drawn, module.time, generator, posterior)
 
+        name: tuple[object, ...] = (settings.seed, "train", self.stage.number)
+        batch_size, rank, size = settings.batch_size, world.rank, world.size
+        if pairs.per_process:
+            name, batch_size = (*name, rank), len(range(rank, batch_size, size))
+            rank, size = 0, 1
         return Batches(
-            draw,
-            name=(settings.seed, "train", self.stage.number),
-            batch_size=settings.batch_size,
-            tile=tile_shape(settings.batch_size, self.flow.shape, pairs.pool),
+            pairs,
+            place,
+            name,
+            batch_size,
+            tile=tile_shape(batch_size, self.flow.shape, pairs.pool),
             steps=self.stage.steps,
-            rank=world.rank,
-            size=world.size,
+            rank=rank,
+            size=size,
             accumulate=settings.trainer.accumulate,
             ahead=world.device.type != "cpu" or pairs.pool > 1,
             pinned=world.device.type == "cuda",
@@ -124,7 +129,7 @@ class Fit:
             return self.conclude(module, None, 0.0)
         budget.start()
         if not stage.pairs and self.inputs.coupling.whole:
-            self.inputs.fit_coupling(world, self.flow.model.conditioning)
+            self.inputs.fit_coupling(self.flow.model.conditioning)
         pairs = self.inputs.pairs(stage, held_out=False)
         batches, file = self.batches(module, pairs), run.file("checkpoint.pt", stage)
         named = own_callbacks(run)
@@ -169,7 +174,7 @@ class Fit:
         )
         rows = len(self.flow.shape) == 1 and world.device.type == "cpu"
         small = rows and parameters(self.flow) * settings.batch_size < WORTH_THREADS
-        with one_thread() if small else nullcontext():
+        with one_thread() if small else nullcontext(), closing(batches):
             checks = self.validation(module, pairs) if checked else None
             trainer.fit(module, batches, checks, ckpt_path=file if file.exists() else None)
         saver.check(module)

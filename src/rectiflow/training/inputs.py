@@ -20,6 +20,7 @@ from rectiflow.flows import (
     OptimalTransport,
     Pixels,
 )
+from rectiflow.flows.precision import float64_device
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.sources import Source
 from rectiflow.progress import note
@@ -39,6 +40,7 @@ class RunData:
     source: FlowData | Normal
     coupling: Coupling
     specs: Specs
+    world: World
 
     @classmethod
     def load(cls, run: Run, world: World) -> "RunData":
@@ -51,6 +53,11 @@ class RunData:
         known, own = Specs.read(run, file) if file else None, file == "data.json"
         with world.leader_first():
             data = run.build(settings.data, offer=trust)
+        if getattr(data, "sampled", False):  # A stream may show each process other rows.
+            with world.together():
+                sample = data.load() if world.leads else None
+            data.dataset = world.broadcast(sample)
+        with world.leader_first():
             spec = loaded(data, "data", codecs[0], known.data if known else None, own)
             offer = trust | {"shape": spec.shape, "space": run.build(settings.space)}
             source, source_spec = run.build(settings.source, offer=offer), None
@@ -60,7 +67,7 @@ class RunData:
                 codec = None if getattr(source, "generated", False) else codecs[1]
                 source_spec = loaded(source, "source", codec, known.source if known else None, own)
         specs = Specs(spec, source_spec, coupling.independent, known.blueprint if known else None)
-        inputs = cls(run, data, source, coupling, specs)
+        inputs = cls(run, data, source, coupling, specs, world)
         inputs.check()
         if settings.conditional:
             classes = [*spec.classes]
@@ -78,9 +85,11 @@ class RunData:
 
     @property
     def identity(self) -> str | None:
-        """What tells runs on different data apart. Generated data is told by its settings."""
+        """What tells runs on different data apart. Settings tell that which is not held."""
         ends = [end for end in (self.data, self.source) if isinstance(end, FlowData)]
-        parts = [(e.dataset.train, e.dataset.held_out) for e in ends if not e.generated]
+        parts = [
+            (e.dataset.train, e.dataset.held_out) for e in ends if not (e.generated or e.sampled)
+        ]
         marks = [points.fingerprint for both in parts for points in both]
         return sha256(repr(marks).encode()).hexdigest()[:8] if marks else None
 
@@ -107,6 +116,11 @@ class RunData:
                 "A source takes no label and no flip of its own: leave them out, and choose its"
                 " columns with source.columns.",
             )
+        require(
+            not getattr(self.source, "sampled", False),
+            "A source cannot be streamed: pass an array.",
+        )
+        self.pairs(self.run.stages[0], held_out=False)  # A pair source may refuse the coupling.
         if self.coupling.by_row:
             require(
                 not settings.conditional,
@@ -154,16 +168,15 @@ class RunData:
             "coupling": OptimalTransport(256) if stand_in else self.coupling,
             "conditioning": conditioning,
             "flip": self.data.flip and not held_out,
+            "module": self.data,
+            "group": self.world,
         }
         pairs: PairSource = self.run.build(self.run.settings.pair_source, offer=offer)
         return pairs
 
-    def fit_coupling(self, world: World, conditioning: Conditioning) -> None:
-        file, data, device = (
-            self.run.file("potentials.safetensors"),
-            self.points(False),
-            world.device,
-        )
+    def fit_coupling(self, conditioning: Conditioning) -> None:
+        file, data = self.run.file("potentials.safetensors"), self.points(held_out=False)
+        world, device = self.world, float64_device(self.world.device)
         with world.together():
             if world.leads and not file.exists():
                 source, generator = self.origins(False), stream(self.run.settings.seed, "fit")
@@ -211,7 +224,7 @@ def loaded(
         same = bool(
             (torch.tensor(spec.mean) - torch.tensor(known.mean))[varying].abs().max() < 2e-6
         )
-    else:  # Generated points can differ in their last bit between machines.
-        same = module.generated or spec.fingerprint == known.fingerprint
+    else:  # Generated points can differ in their last bit between machines, and samples at will.
+        same = module.generated or module.sampled or spec.fingerprint == known.fingerprint
     require(same, different)
     return replace(known, fingerprint=spec.fingerprint)

@@ -17,6 +17,7 @@ from rectiflow import flows
 from rectiflow.data.loaders import unpack
 from rectiflow.errors import Refused
 from rectiflow.flows import Batch, DataSpec, Flow
+from rectiflow.flows.precision import float64_device
 from rectiflow.flows.randomness import stream
 from rectiflow.training.adoption import conditioning_for, new_flow, spec_of, to_pairs
 from rectiflow.training.averaging import WeightAverage
@@ -129,7 +130,7 @@ class FlowMatching(LightningModule):
     def draw(self, rows: Any, objective: flows.Objective, *name: object) -> Batch:
         """A loader's batch, coupled and placed on its paths. Each process has its own noise."""
         assert self.template
-        generator = stream(self.seed, self.global_rank, *name, device=self.device)
+        generator = stream(self.seed, self.global_rank, *name, device=float64_device(self.device))
         batch, dtype = unpack(rows), self.model.mean.dtype
         if self.class_counts is not None and self.training and self.current_epoch == 0:
             self.class_counts.update(batch.condition["label"].tolist())
@@ -137,7 +138,14 @@ class FlowMatching(LightningModule):
             pairs = to_pairs(batch, self.template, self.coupling, generator, dtype)
             labels = all(k == "label" and v.dtype == torch.long for k, v in pairs.condition.items())
             exact = self.training and labels and self.template.posterior_helps
-            return objective.draw(self.model, pairs, self.time, generator, exact)
+            return objective.draw(self.model, pairs, self.time, generator, exact).to(self.device)
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        """A loader's batch is in the user's units, which may need float64."""
+        device = device if isinstance(batch, MicroBatch) else float64_device(device)
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def training_step(self, rows: Any, batch_idx: int) -> Tensor:
         if isinstance(rows, MicroBatch):

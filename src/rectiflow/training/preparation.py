@@ -68,8 +68,10 @@ def parameters(flow: Flow) -> int:
 
 def should_compile(run: Run, stage: Stage, flow: Flow) -> bool:
     trainer, kind = run.settings.trainer, flow.device.type
-    tool = "Triton" if kind == "cuda" else "g++ or $CXX"
-    able = find_spec("triton") if kind == "cuda" else shutil.which(os.environ.get("CXX", "g++"))
+    tool, able = "g++ or $CXX", bool(shutil.which(os.environ.get("CXX", "g++")))
+    if kind == "cuda":
+        tool = f"{tool}, Triton, and a GPU of capability 7 or more"
+        able &= bool(find_spec("triton")) and torch.cuda.get_device_capability(flow.device)[0] >= 7
     require(
         kind == "cuda" or not trainer.cuda_graph, "trainer.cuda_graph=true needs one GPU or more."
     )

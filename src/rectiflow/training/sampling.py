@@ -15,7 +15,7 @@ from rectiflow.flows import Need
 from rectiflow.flows.needs import check
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.sources import chunk_size
-from rectiflow.reports.exports import Chunk, exporter
+from rectiflow.reports.sample_files import Chunk, exporter
 from rectiflow.runs.assembly import load_flow
 from rectiflow.runs.folder import Run
 from rectiflow.training.world import World
@@ -67,7 +67,7 @@ def sample(folder: str, trust: bool, config: Any, request: dict[str, Any]) -> No
     def chunk(first: int) -> tuple[Chunk, int]:
         if given:
             x, names = given.rows(first, first + size)
-            x, generator = start.encode(x).to(flow.device), stream(asked.seed, "given", first)
+            x, generator = start.encode(x), stream(asked.seed, "given", first)
             condition = flow.condition(len(x), names)
         else:
             x, condition, generator = flow.start((asked.seed,), first, total)

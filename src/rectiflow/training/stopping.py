@@ -19,6 +19,10 @@ def heard() -> list[signal.Signals]:
 class Stopped(SystemExit):
     """An exit and not an error, so that a sweep does not go on to its next job."""
 
+    @property
+    def signal(self) -> int:
+        return int(self.code or 0) - 128
+
 
 class StopRequest:
     """While `waiting`, a signal only sets a flag. A second Ctrl-C ends the process at once."""

@@ -16,7 +16,7 @@ MODES = ("auto", "online", "offline", "disabled")
 
 
 class WandB:
-    """`mode=auto` follows WANDB_MODE, and otherwise goes online only if the user is logged in."""
+    """`mode=auto` goes online only if the user is logged in, and has not told wandb otherwise."""
 
     def __init__(
         self,
@@ -27,8 +27,7 @@ class WandB:
         upload_weights: bool = False,
     ) -> None:
         require(mode in MODES, f"logger.mode is one of {', '.join(MODES)}.")
-        self.options: dict[str, Any] = {"entity": entity, "tags": tags or None}
-        self.options["project"] = project or os.environ.get("WANDB_PROJECT") or "rectiflow"
+        self.project, self.entity, self.tags = project, entity, tags
         self.mode, self.upload_weights = mode, upload_weights
 
     def start(self, run: Run) -> None:
@@ -37,34 +36,42 @@ class WandB:
         self.file, results = run.file("wandb.json"), run.results
         # An agent chooses the id of its job. Elsewhere a shared id would merge a sweep's jobs.
         agents_id = os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")
-        self.state = {"id": agents_id or secrets.token_hex(6), "sent": [0, 0, 0]}
-        if self.file.exists():
-            self.state = read_json(self.file)
-        write_json(self.file, self.state)
+        stored = read_json(self.file) if self.file.exists() else {}
+        self.state = {"id": agents_id or secrets.token_hex(6), "sent": [0, 0, 0]} | stored
         self.replayed: Any = self.state["sent"]
+        wishes = wandb.setup().settings  # With what `wandb offline` and the like have stored.
         mode: Any = self.mode
-        if mode == "auto":
-            mode = os.environ.get("WANDB_MODE") or ("online" if logged_in() else "offline")
+        if mode == "auto":  # The second half of an offline run must not go online alone.
+            mode = (
+                "offline" if stored.get("offline") else os.environ.get("WANDB_MODE") or wishes.mode
+            )
+            mode = "offline" if mode == "online" and not logged_in(wishes.base_url) else mode
+        # A run stays where it began, whatever the environment says by now.
+        project = stored.get("project") or self.project or os.environ.get("WANDB_PROJECT")
+        entity = stored.get("entity") or self.entity
+        write_json(self.file, self.state)
         try:
             self.remote = wandb.init(
                 id=str(self.state["id"]),
-                resume="allow" if mode == "online" else None,
+                resume="allow" if mode == "online" or stored else None,
                 name=results["name"],
                 group=results["group"],
                 config=OmegaConf.to_container(run.config),  # type: ignore[arg-type]
-                dir=run.path,
+                dir=run.path.resolve(),
                 mode=mode,
                 settings=wandb.Settings(silent=True, console="off"),
-                **self.options,
+                project=project or wishes.project or "rectiflow",
+                entity=entity,
+                tags=self.tags or None,
             )
         except wandb.Error as error:
             raise Refused(f"W&B did not start: {error}\nTry logger.mode=offline.") from error
-        for prefix, axis in [
-            ("train", "step"),
-            ("val", "step"),
-            ("quick", "step"),
-            ("round", "round"),
-        ]:
+        place = {"project": self.remote.project, "entity": self.remote.entity or None}
+        if mode != "disabled":
+            self.state |= place | {"offline": self.remote.offline}
+            write_json(self.file, self.state)
+        for prefix in ("train", "val", "quick", "round"):
+            axis = "round" if prefix == "round" else "step"
             self.remote.define_metric(f"{prefix}/*", step_metric=axis)
 
     def log(self, step: int, round: int, values: dict[str, float], pictures: list[Path]) -> None:
@@ -100,17 +107,14 @@ class WandB:
             print(f"W&B logged offline. To upload: wandb sync {printable(folder)}")
 
 
-def logged_in() -> bool:
+def logged_in(url: str) -> bool:
     """Looks only at local credentials: wandb's own check would prompt, or use the network."""
     import netrc
     from urllib.parse import urlparse
 
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
-    import wandb
-
-    host = urlparse(wandb.setup().settings.base_url).netloc
     try:
-        return host in netrc.netrc(os.environ.get("NETRC")).hosts
+        return urlparse(url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts
     except (OSError, netrc.NetrcParseError):
         return False

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +11,7 @@ import torch.distributed as dist
 
 from rectiflow.errors import Refused, require
 from rectiflow.progress import progress
+from rectiflow.training.rendezvous import connect
 from rectiflow.training.stopping import STOP
 
 T = TypeVar("T")
@@ -27,25 +27,30 @@ class World:
     def join(cls, accelerator: str) -> "World":
         """Join the group that torchrun's environment variables describe, if there is one."""
         rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        local, device = int(os.environ.get("LOCAL_RANK", 0)), torch.device("cpu")
-        if accelerator == "cuda" or (accelerator == "auto" and torch.cuda.is_available()):
-            require(
-                local < torch.cuda.device_count(),
-                f"This needs {local + 1} GPU(s) here, and {torch.cuda.device_count()} are visible."
-                " Lower trainer.devices, or set trainer.accelerator=cpu.",
-            )
-            device = torch.device("cuda", local)
-            torch.cuda.set_device(device)
         if size > 1 and not dist.is_initialized():
-            dist.init_process_group(
-                # Gradients go over NCCL. Flags go over gloo, where they do not stall the GPU.
-                "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo",
-                os.environ.get("RECTIFLOW_RENDEZVOUS"),
-                timedelta(hours=6),  # The others wait while the first downloads or decodes.
-                size,
-                rank,
-            )
-        return cls(rank, size, device)
+            connect(rank, size)
+        if accelerator == "mps":
+            require(torch.backends.mps.is_available(), "This machine has no MPS device.")
+            require(size == 1, "MPS serves one process: use trainer.devices=1.")
+            return cls(rank, size, torch.device("mps", 0))
+        if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
+            return cls(rank, size, torch.device("cpu"))
+        world = cls(rank, size, torch.device("cpu"))
+        world.device = torch.device("cuda", world.own_gpu())
+        torch.cuda.set_device(world.device)
+        return world
+
+    def own_gpu(self) -> int:
+        """A process may see all its machine's GPUs or, as with --gpus-per-task, only its own."""
+        count = torch.cuda.device_count()
+        index = int(os.environ.get("LOCAL_RANK", 0)) % max(count, 1)
+        names = self.gather(str(torch.cuda.get_device_properties(index).uuid) if count else None)
+        require(
+            len({*names} - {None}) == self.size,
+            f"This needs a GPU for each of {self.size} process(es), and {count} are visible. Lower"
+            " trainer.devices, or set trainer.accelerator=cpu.",
+        )
+        return index
 
     @classmethod
     def of(cls, device: torch.device) -> "World":
@@ -61,13 +66,19 @@ class World:
     @property
     def leads_machine(self) -> bool:
         """Machines may each have their own cache, which one process fills."""
-        return int(os.environ.get("LOCAL_RANK", self.rank)) == 0
+        return self.leads or int(os.environ.get("LOCAL_RANK", self.rank)) == 0
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
+
+    def broadcast(self, value: T) -> T:
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values, device=torch.device("cpu"))
+        return values[0]
 
     def barrier(self) -> None:
         self.greatest(0)

@@ -1,0 +1,1 @@
+_target_: rectiflow.data.streamed.StreamedPairs # for data=dataset

@@ -1,0 +1,76 @@
+"""A flow's sampler as one graph, from the source to the user's units, for any batch size."""
+
+import copy
+import io
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rectiflow.errors import Failed, require
+from rectiflow.flows import Flow, Identity, Sampler
+
+MAX_NFE = 1000
+
+
+class Transport(nn.Module):
+    """`Flow.transport` in float32, with the solver's steps written out one after another."""
+
+    def __init__(self, flow: Flow) -> None:
+        super().__init__()
+        sampler = flow.sampler
+        require(
+            not sampler.adaptive and sampler.needs == Sampler.needs,
+            "A graph has fixed steps and no noise: choose a sampler such as euler or midpoint.",
+        )
+        require(not flow.sampling_path, "A graph keeps its scheduler: leave scheduler out.")
+        self.model = copy.deepcopy(flow.model).cpu().eval().requires_grad_(False)
+        self.model.autocast = False
+        self.flow = replace(flow, model=self.model, batch_size=2**31)
+
+    def forward(self, x0: Tensor, label: Tensor | None = None) -> Tensor:
+        flow, condition = self.flow, {} if label is None else {"label": label}
+        return flow.data.decode(flow.sampler(flow.field(condition), flow.origin.encode(x0)))
+
+    def example(self) -> dict[str, Tensor]:
+        """Of no real record, since an exported program keeps its example."""
+        flow, generator = self.flow, torch.Generator().manual_seed(0)
+        z = torch.randn(3, *flow.shape, generator=generator)
+        condition = self.model.conditioning.draw(3, generator)
+        nfe = flow.solve(z[:1], {name: value[:1] for name, value in condition.items()})[1]
+        require(nfe <= MAX_NFE, f"A graph holds at most {MAX_NFE:,} evaluations: use fewer steps.")
+        return {
+            "x0": z if isinstance(flow.origin.codec, Identity) else flow.origin.decode(z)
+        } | condition
+
+
+def traced(flow: Flow) -> tuple[torch.export.ExportedProgram, dict[str, Tensor]]:
+    """The program, and its example inputs by name."""
+    module = Transport(flow)
+    inputs = module.example()
+    shapes = [{0: torch.export.Dim.DYNAMIC} for _ in inputs]
+    try:
+        program = torch.export.export(module, (*inputs.values(),), dynamic_shapes=shapes)
+    except Exception as error:
+        raise Failed(
+            f"torch cannot export this flow for any batch size: {str(error).splitlines()[0]} In"
+            " your own parts, write x.shape[0] for len(x), and branch on no tensor's value."
+        ) from error
+    for node in program.graph.nodes:  # These would name the user's folders.
+        node.meta.pop("stack_trace", None)
+    return program, inputs
+
+
+def as_pt2(program: torch.export.ExportedProgram, names: list[str]) -> bytes:
+    torch.export.save(program, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def as_onnx(program: torch.export.ExportedProgram, names: list[str]) -> bytes:
+    made: Any = torch.onnx.export(program, input_names=names, output_names=["x1"], verbose=False)
+    made.rename_axes({made.model.graph.inputs[0].shape[0].value: "n"})
+    for node in made.model.graph:
+        node.metadata_props.clear()
+    made.model.graph.metadata_props.clear()
+    return bytes(made.model_proto.SerializeToString())
