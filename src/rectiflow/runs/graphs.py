@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from rectiflow.errors import Failed, require
-from rectiflow.flows import Flow, Identity, Sampler
+from rectiflow.flows import Euler, FixedStep, Flow, Identity, ModelField, RungeKutta, Sampler
 
 MAX_NFE = 1000
 
 
 class Transport(nn.Module):
-    """`Flow.transport` in float32, with the solver's steps written out one after another."""
+    """`Flow.transport` in float32."""
 
     def __init__(self, flow: Flow) -> None:
         super().__init__()
@@ -31,7 +31,10 @@ class Transport(nn.Module):
 
     def forward(self, x0: Tensor, label: Tensor | None = None) -> Tensor:
         flow, condition = self.flow, {} if label is None else {"label": label}
-        return flow.data.decode(flow.sampler(flow.field(condition), flow.origin.encode(x0)))
+        field, z, sampler = flow.field(condition), flow.origin.encode(x0), flow.sampler
+        if isinstance(sampler, Euler | RungeKutta) and sampler.steps > 1 and not field.averages:
+            return flow.data.decode(looped(sampler, field, z))
+        return flow.data.decode(sampler(field, z))
 
     def example(self) -> dict[str, Tensor]:
         """Of no real record, since an exported program keeps its example."""
@@ -43,6 +46,25 @@ class Transport(nn.Module):
         return {
             "x0": z if isinstance(flow.origin.codec, Identity) else flow.origin.decode(z)
         } | condition
+
+
+def looped(sampler: FixedStep, field: ModelField, z: Tensor) -> Tensor:
+    """As a loop in the graph, since torch takes about a second for each evaluation written out.
+
+    A step from t to t + h along v is one from 0 to 1 along h v(x, t + h s).
+    """
+    grid, model, condition = torch.tensor(sampler.grid(False)), field.model, field.condition or {}
+
+    def step(i: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        t, end = (grid.index_select(0, k[None]) for k in (i, i + 1))
+
+        def unit(x: Tensor, s: Tensor) -> Tensor:
+            return (end - t) * model(x, t + (end - t) * s, **condition)
+
+        return i + 1, field.space.project(sampler.step(unit, z, 0, 1, None)).contiguous()
+
+    _, z = torch.while_loop(lambda i, z: i < sampler.steps, step, (torch.tensor(0), z))
+    return z
 
 
 def traced(flow: Flow) -> tuple[torch.export.ExportedProgram, dict[str, Tensor]]:
@@ -57,8 +79,9 @@ def traced(flow: Flow) -> tuple[torch.export.ExportedProgram, dict[str, Tensor]]
             f"torch cannot export this flow for any batch size: {str(error).splitlines()[0]} In"
             " your own parts, write x.shape[0] for len(x), and branch on no tensor's value."
         ) from error
-    for node in program.graph.nodes:  # These would name the user's folders.
-        node.meta.pop("stack_trace", None)
+    for part in program.graph_module.modules():
+        for node in getattr(getattr(part, "graph", None), "nodes", ()):
+            node.meta.pop("stack_trace", None)  # It would name the user's folders.
     return program, inputs
 
 
@@ -70,7 +93,7 @@ def as_pt2(program: torch.export.ExportedProgram, names: list[str]) -> bytes:
 def as_onnx(program: torch.export.ExportedProgram, names: list[str]) -> bytes:
     made: Any = torch.onnx.export(program, input_names=names, output_names=["x1"], verbose=False)
     made.rename_axes({made.model.graph.inputs[0].shape[0].value: "n"})
-    for node in made.model.graph:
+    for node in made.model.graph.all_nodes():
         node.metadata_props.clear()
     made.model.graph.metadata_props.clear()
     return bytes(made.model_proto.SerializeToString())
