@@ -77,7 +77,7 @@ def overrides_for(end: str, data: Any) -> list[str]:
 def of_loaders(end: str, train: Any, held_out: Any = None) -> list[str]:
     loaders = {"dataset": train} | ({} if held_out is None else {"held_out": held_out})
     if end == "source" or not all(map(streams, loaders.values())):
-        return of_points(end, *map(read, loaders.values()))
+        return of_points(end, read(train), None if held_out is None else read(held_out))
     found = ["data=dataset", f"data.workers={train.num_workers or 2}"]
     for key, loader in loaders.items():
         file = str(pickled(DataLoader(loader.dataset, collate_fn=loader.collate_fn)))

@@ -24,10 +24,10 @@ def spec_of(trainer: Trainer) -> tuple[DataSpec, DataSpec | None]:
     """Of the training data, and of its source if the batches bring one."""
     if isinstance(module := trainer.datamodule, FlowData):  # type: ignore[attr-defined]
         return module.dataset.spec(), None
-    batches, again, first = tee(shuffled(trainer.train_dataloader), 3)
+    batches, again, first = tee(shuffled(trainer.train_dataloader or ()), 3)
     ends = [batches]
     if next(first).x0 is not None:
-        ends.append(Unpacked(b.x0, None, {}) for b in again if b.x0 is not None)  # type: ignore[arg-type]
+        ends.append(Unpacked(b.x0, None, {}) for b in again if b.x0 is not None)
     specs: list[DataSpec | None] = []
     for end in ends:
         points = points_of(end, 2**14)

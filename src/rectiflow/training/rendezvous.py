@@ -7,6 +7,7 @@ from datetime import timedelta
 import psutil
 import torch
 import torch.distributed as dist
+from torch.distributed.rendezvous import rendezvous
 
 from rectiflow.errors import Failed
 
@@ -17,8 +18,9 @@ PATIENCE = timedelta(hours=6)  # The others wait while the first downloads or de
 def connect(rank: int, size: int) -> None:
     place = os.environ.get("RECTIFLOW_RENDEZVOUS", "env://")
     try:
-        store = next(dist.rendezvous(place, rank, size, timeout=ARRIVAL))[0]
-        store = dist.PrefixStore(f"rectiflow{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
+        store = next(rendezvous(place, rank, size, timeout=ARRIVAL))[0]
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")
+        store = dist.PrefixStore(f"rectiflow {attempt}", store)  # type: ignore[attr-defined]
         # gloo would listen on the address of the machine's name, which is often the loopback's.
         # Only another machine knows the first one by an address that all can reach.
         if rank == size - 1:
