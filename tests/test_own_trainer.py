@@ -149,3 +149,12 @@ def test_a_flow_around_a_users_own_network_is_saved_and_loaded():
     given = {"prompt": torch.ones(1, 1)}
     loaded = rectiflow.load("model", network=Prompted())
     assert torch.equal(loaded.sample(9, given=given), module.flow().sample(9, given=given))
+
+
+def test_a_checkpoint_is_not_loaded_under_other_parts():
+    path = flows.Interpolant(flows.Polynomial(3))
+    trainer = fit(FlowMatching(MLP([2]), path=path), DataLoader(torch.randn(64, 2), 32), 2)
+    trainer.save_checkpoint("a.ckpt")
+    FlowMatching.load_from_checkpoint("a.ckpt", network=MLP([2]), path=path)
+    with pytest.raises(Refused, match=r"path=Interpolant\(scheduler=Polynomial\(power=3\)"):
+        FlowMatching.load_from_checkpoint("a.ckpt", network=MLP([2]))

@@ -49,9 +49,11 @@ def until_gone(job):
 
 def test_a_sweep_outlasts_its_time_limit_unattended(cli):
     grid = ["-m", "path=interpolant,bridge", "seed=0,1", "trainer.devices=2", *TINY, *OWN]
-    queue = ["timeout_min=1", "signal_delay_s=10", "array_parallelism=2", "cpus_per_task=2"]
+    queue = ["timeout_min=1", "signal_delay_s=20", "array_parallelism=2", "cpus_per_task=2"]
     queue = ["hydra/launcher=slurm", *(f"hydra.launcher.{setting}" for setting in queue)]
-    sweep = start("train", *grid, *queue, lasting(45), "logger=wandb", "hydra.sweep.dir=queued")
+    # Each job's first attempt stalls halfway, for as long as SLURM lets it.
+    wait = "+callbacks.wait={_target_:trouble.Trouble,action:wait,marker:'job${hydra:job.num}'}"
+    sweep = start("train", *grid, *queue, wait, "logger=wandb", "hydra.sweep.dir=queued")
     output = sweep.communicate(timeout=1000)[0]
     assert sweep.returncode == 0 and "Comparison" in output, output
     cli("train", *grid, "hydra.sweep.dir=direct")
@@ -59,14 +61,14 @@ def test_a_sweep_outlasts_its_time_limit_unattended(cli):
     for job in "0123":
         assert torch.equal(weights(f"queued/{job}"), weights(f"direct/{job}"))
         attempts = offline_runs(f"queued/{job}")
-        (own,) = {records(log, "run")[0]["run_id"] for log in attempts}
+        (own,) = {records(log, "run")[0]["run_id"] for log in attempts if log}
         assert len(attempts) > 1
         ids.add(own)
     assert len(ids) == 4
 
 
 def test_a_batch_job_continues_after_its_limit_and_after_preemption(cli):
-    job = submit(shlex.join([*TRAIN, lasting(70), "logger=wandb"]), "--time=1")
+    job = submit(shlex.join([*TRAIN, lasting(50), "logger=wandb"]), "--time=1")
     wait_for(lambda: [*Path().glob("runs/*/round_1/checkpoint.pt")])
     wait_for(lambda: len([*Path().glob("runs/*/wandb/offline-run-*")]) == 2)
     time.sleep(3)

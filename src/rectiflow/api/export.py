@@ -40,7 +40,7 @@ def write_export(flow: Flow, out: Path, entry: Entry | None) -> None:
     if suffix == ".onnx":
         extra("onnxscript", "onnx")
     program, inputs = traced(flow)
-    write(out, GRAPHS[suffix](program, [*inputs]))
+    write(out, GRAPHS[suffix](program, inputs))
     described = (
         f"{name} ({', '.join(['n', *map(str, x.shape[1:])])}) of {str(x.dtype)[6:]}"
         for name, x in inputs.items()

@@ -25,7 +25,7 @@ COMMANDS = {
           --cfg job                         print every key and its value, and stop
         """,
         "data source path scheduler coupling time prediction objective network sampler optimizer"
-        " features logger experiment sweep",
+        " codec features logger experiment sweep",
     ),
     "resume": (
         "RUN_OR_SWEEP [OVERRIDE ...]",

@@ -41,7 +41,7 @@ class Codec:
         """The shift and scale in x = shift + scale · z."""
         raise Refused(
             f"{type(self).__name__} is not linear, so a velocity has no meaning in its units. Use"
-            " transport(), or flow.field() in the model's units."
+            " transport()."
         )
 
     def state(self) -> dict[str, Any]:
@@ -59,7 +59,8 @@ class Codec:
         kinds = {name_of(kind): kind for kind in descendants(Codec)}
         require(
             state["kind"] in kinds,
-            f"This needs the codec {state['kind']}: import it, or add trust=true.",
+            f"This needs the codec {state['kind']}: import it, or have its module on"
+            " Python's path and add trust=true.",
         )
         codec = object.__new__(kinds[state["kind"]])
         vars(codec).update(state["values"])

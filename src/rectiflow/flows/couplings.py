@@ -26,6 +26,7 @@ class Coupling:
     by_row = False
     whole = False  # Whether it is fitted to the whole data set, which its indices then refer to.
     state: dict[str, Tensor]
+    pool: int | None = None
 
     def __init__(self, pool: int | None = None) -> None:
         if pool is not None:

@@ -3,6 +3,7 @@
 from tabulate import tabulate
 
 from rectiflow.flows import Flow
+from rectiflow.flows.codecs import name_of
 from rectiflow.reports.summary import Entry, describe, headline, number
 from rectiflow.reports.text import markdown_text
 
@@ -41,6 +42,9 @@ def model_card(flow: Flow, entry: Entry | None) -> str:
         "Path": f"{type(model.path).__name__}, {type(model.path.scheduler).__name__}",
         "Sampler": f"Distilled to {k} Euler step(s)" if k else type(flow.sampler).__name__,
     }
+    parts = [data.codec, model.network, model.path, model.path.scheduler, model.space, flow.sampler]
+    foreign = [name for part in parts if not (name := name_of(type(part))).startswith("rectiflow.")]
+    facts["Code to bring, and load with trust=True"] = ", ".join(foreign)
     tables = {}
     if entry:
         facts["Training"] = f"Round {entry['round']}, {entry['steps']:,} steps"
@@ -52,7 +56,7 @@ def model_card(flow: Flow, entry: Entry | None) -> str:
     tables = {
         "# A flow-matching model": (["", ""], [[*fact] for fact in facts.items() if fact[1]])
     } | tables
-    parts = [
+    sections = [
         f"{title}\n\n"
         + tabulate(
             [[*map(markdown_text, r)] for r in rows], header, "github", disable_numparse=True
@@ -60,4 +64,4 @@ def model_card(flow: Flow, entry: Entry | None) -> str:
         for title, (header, rows) in tables.items()
     ]
     use = USE.format(call="transport(x0)" if flow.source_data else "sample(100)")
-    return "\n\n".join(["---\nlibrary_name: rectiflow\ntags: [flow-matching]\n---", *parts, use])
+    return "\n\n".join(["---\nlibrary_name: rectiflow\ntags: [flow-matching]\n---", *sections, use])

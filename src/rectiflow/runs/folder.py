@@ -80,6 +80,8 @@ class Run:
     @classmethod
     def open(cls, path: str | PathLike[str], trust: bool = False) -> "Run":
         file = Path(path).expanduser() / "config.yaml"
+        exported = file.with_name("flow.json").exists()
+        require(not exported, f"{path} is a saved flow and no run: open it with rectiflow.load.")
         require(file.is_file(), f"{path} is not a run folder: it has no config.yaml.")
         try:
             plain = yaml.load(file.read_bytes(), yaml.CSafeLoader)

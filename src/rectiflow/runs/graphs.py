@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rectiflow.errors import Failed, require
+from rectiflow.extras import extra
 from rectiflow.flows import Euler, FixedStep, Flow, Identity, ModelField, RungeKutta, Sampler
 
 MAX_NFE = 1000
@@ -85,15 +86,29 @@ def traced(flow: Flow) -> tuple[torch.export.ExportedProgram, dict[str, Tensor]]
     return program, inputs
 
 
-def as_pt2(program: torch.export.ExportedProgram, names: list[str]) -> bytes:
+def as_pt2(program: torch.export.ExportedProgram, inputs: dict[str, Tensor]) -> bytes:
     torch.export.save(program, buffer := io.BytesIO())
     return buffer.getvalue()
 
 
-def as_onnx(program: torch.export.ExportedProgram, names: list[str]) -> bytes:
-    made: Any = torch.onnx.export(program, input_names=names, output_names=["x1"], verbose=False)
-    made.rename_axes({made.model.graph.inputs[0].shape[0].value: "n"})
-    for node in made.model.graph.all_nodes():
-        node.metadata_props.clear()
-    made.model.graph.metadata_props.clear()
-    return bytes(made.model_proto.SerializeToString())
+def as_onnx(program: torch.export.ExportedProgram, inputs: dict[str, Tensor]) -> bytes:
+    """It is run once, since onnxruntime lacks some operations, above all in float64."""
+    runtime, names = (
+        extra("onnxruntime", "onnx"),
+        {"input_names": [*inputs], "output_names": ["x1"]},
+    )
+    try:
+        made: Any = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
+        graph = made.model.graph
+        made.rename_axes({graph.inputs[0].shape[0].value: "n"})
+        for part in (graph, *graph.all_nodes()):  # These would name the user's folders.
+            part.metadata_props.clear()
+        content = bytes(made.model_proto.SerializeToString())
+        (quiet := runtime.SessionOptions()).log_severity_level = 3
+        runtime.InferenceSession(content, quiet).run(
+            None, {k: x.numpy() for k, x in inputs.items()}
+        )
+    except Exception as error:
+        cause = str(error.__cause__ or error).splitlines()[0][:300]
+        raise Failed(f"ONNX cannot run this flow ({cause}). Use out=FILE.pt2.") from error
+    return content

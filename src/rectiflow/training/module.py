@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import torch
@@ -25,6 +26,18 @@ from rectiflow.training.batches import MicroBatch
 from rectiflow.training.optimizers import LearningRate
 
 ADAMW = partial(torch.optim.AdamW, lr=2e-3, betas=(0.9, 0.99), weight_decay=0.0, foreach=True)
+MEANING = ("path", "prediction", "space")  # The parts without which weights mean something else.
+
+
+def spelled(part: Any) -> str:
+    """Its class and numeric settings, as in Bridge(scheduler=Linear(), sigma=0.5)."""
+    settings = [
+        f"{name}={value:g}" if isinstance(value, int | float) else f"{name}={spelled(value)}"
+        for name, value in vars(part).items()
+        if name in signature(type(part)).parameters
+        and isinstance(value, int | float | flows.Scheduler)
+    ]
+    return f"{type(part).__name__}({', '.join(settings)})"
 
 
 class NoBatches:
@@ -240,6 +253,7 @@ class FlowMatching(LightningModule):
     def get_extra_state(self) -> dict[str, Any]:
         """What the state dict holds besides the live weights: tensors and plain values."""
         state = {"average": self.average.state_dict(), "loss_sum": float(self.loss_sum)}
+        state["parts"] = {name: spelled(getattr(self.model, name)) for name in MEANING}
         if flow := self.template:
             state["data"] = flow.data.state(), flow.source_data and flow.source_data.state()
             labels = self.model.conditioning
@@ -248,6 +262,9 @@ class FlowMatching(LightningModule):
         return state | {"loss_count": self.loss_count, "class_counts": counts}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
+        for name, stored in state.get("parts", {}).items():
+            if stored != spelled(getattr(self.model, name)):
+                raise Refused(f"These weights were trained with {name}={stored}: pass that again.")
         self.average.load_state_dict(state["average"])
         self.loss_sum, self.loss_count = state["loss_sum"], state["loss_count"]
         if self.template is None and "data" in state:
