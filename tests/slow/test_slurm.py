@@ -104,8 +104,9 @@ def test_two_tasks_make_one_run_or_with_their_own_seeds_one_each(cli):
 def test_a_shell_in_an_allocation_of_several_tasks_runs_alone():
     command = shlex.join([*TRAIN, "hydra.run.dir=run"])
     ours, theirs = os.openpty()
-    shell = f'[ "$SLURM_PROCID" != 0 ] || {command}; true'
-    succeed("srun", "-n2", "--job-name=work", "--pty", "bash", "-c", shell, stdin=theirs)
+    shell = f'[ "$SLURM_PROCID" != 0 ] || {command} > log 2>&1; true'
+    srun = ["srun", "-n2", "--job-name=work", "--pty", "bash", "-c", shell]
+    subprocess.run(srun, stdin=theirs, stdout=theirs, timeout=120, check=True)
     os.close(ours), os.close(theirs)
     assert results("run")["status"] == "finished"
 
