@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 import numpy as np
 
 SCRATCH = TemporaryDirectory()
-PROBES = ("loss", "field_error", "straightness", "w2", "fid", "pictures")
+PROBES = ("loss", "field_error", "straightness", "w2", "fid", "table", "pictures")
 
 
 def new_path(suffix=""):

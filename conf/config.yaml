@@ -1,8 +1,8 @@
 defaults:
   - _self_
   - source: normal
-  - space: euclidean
   - codec: null # the data's own
+  - space: euclidean # a table's columns choose their own
   - conditioning: labels
   - pair_source: coupled
   - path: interpolant

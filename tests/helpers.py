@@ -36,6 +36,7 @@ LIGHT = [
     *(f"callbacks.{name}.quick=64" for name in ("w2", "loss", "field_error", "straightness")),
     "callbacks.straightness.steps=4",
     "likelihood.samples=32",
+    "callbacks.table.samples=0",
 ]
 NO_PICTURES = ["callbacks.pictures.samples=0", "callbacks.pictures.quick=0"]
 TINY = [*BRIEF, *LIGHT, *NO_PICTURES, "network.width=32", "trainer.accelerator=cpu"]

@@ -158,3 +158,26 @@ def test_a_checkpoint_is_not_loaded_under_other_parts():
     FlowMatching.load_from_checkpoint("a.ckpt", network=MLP([2]), path=path)
     with pytest.raises(Refused, match=r"path=Interpolant\(scheduler=Polynomial\(power=3\)"):
         FlowMatching.load_from_checkpoint("a.ckpt", network=MLP([2]))
+
+
+class Sequences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.out = nn.Embedding(6, 16), nn.Linear(64, 20)
+        self.mix = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.SiLU())
+
+    def forward(self, x, t):
+        return self.out(self.mix(self.embed(x))).view(-1, 4, 5)
+
+
+@pytest.mark.parametrize("source", ["mask", "uniform"])
+def test_token_sequences_train_through_the_same_module(source):
+    counting = (torch.randint(5, (1024, 1)) + torch.arange(4)) % 5
+    adam = {"optimizer": lambda p: torch.optim.Adam(p, 2e-2)}
+    module = FlowMatching(Sequences(), space=flows.Categorical(5, source), **adam)
+    fit(module, DataLoader(counting, 128), 250)
+    x = module.flow().sample(500)
+    assert x.dtype == torch.long and len(x[:, 0].unique()) == 5
+    assert (x.diff() % 5 == 1).all(1).float().mean() > 0.9
+    with pytest.raises(Refused, match="not in Categorical"):
+        fit(FlowMatching(Sequences(), space=flows.Categorical(4)), DataLoader(counting, 128), 1)

@@ -23,6 +23,11 @@ fid:
   quick: 256
   steps: [1, 2, 4, 8]
   records: ${oc.select:callbacks.pictures.records,false}
+table:
+  _target_: rectiflow.training.callbacks.TableScores
+  samples: 32768
+  quick: 0
+  records: ${oc.select:callbacks.pictures.records,false}
 pictures:
   _target_: rectiflow.training.callbacks.Pictures
   samples: 2048

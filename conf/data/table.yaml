@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /recipe: table
+  - override /network: residual
 
 data:
   _target_: rectiflow.data.table.TableFile
@@ -8,6 +9,9 @@ data:
   test: null # a file to hold out; null holds out a tenth
   columns: null # null is every column but the label
   label: null # the column of classes
+  kinds: null # null finds them; or as {zip:category}, from number, integer, category, date, ignore
+  sphere: null # [latitude,longitude], in degrees
+  angles: null # columns in degrees, each on a circle
   key: null # the array of an NPZ file
   separator: null # null finds it; or comma, semicolon, tab, space
   decimal: null # null finds it; or comma, point

@@ -7,7 +7,6 @@ import torch
 from helpers import TINY, TINY_IMAGES, metrics, rows
 
 import rectiflow
-from rectiflow.data import frames
 from rectiflow.data.reading import Options, read_table
 from rectiflow.errors import Refused
 
@@ -59,8 +58,7 @@ def test_files_as_people_save_them_read_like_the_clean_one(text):
     assert (abs(decoded(table) - VALUES) < 1e-6 * VALUES.std(0)).all()
 
 
-def test_other_formats_and_files_without_names_read_the_same(monkeypatch):
-    monkeypatch.setattr(frames, "FRAME_VALUES", 20)  # Several frames to a file.
+def test_other_formats_and_files_without_names_read_the_same():
     FRAME.to_csv("bare.csv", index=False, header=False)
     pd.DataFrame(VALUES).to_csv("numbered.csv", index=False)
     FRAME.set_axis(FRAME.index * 3 % 7).to_parquet("x.parquet")
@@ -77,12 +75,9 @@ def test_other_formats_and_files_without_names_read_the_same(monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b\n1,2\n\n3,\n", "Row 4, column 'b' .* has no value"),
-        ("a,b\n1,2\nNA,NA\n", "Row 3, column 'a' .* has no value"),
         ("a,b\n1,2\n3\n5,6\n", "Row 3, column 'b'"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "Row 3 .* more than 2"),
         ("a,b\n1,2\n3,inf\n", "Row 3, column 'b' .* not a finite"),
-        ("a,b\n1,x\n3,y\n", "Row 2, column 'b' .* 'x'.* data.label"),
         ("a;b\n1,5;2\n2,5;3\noops;4\n", "Row 4, column 'a' .* 'oops'"),
         ('a,b\n"1,234",2\n987,3\n', "thousands"),
         ("a\n1,5\n2,25\n3,75\n", "two columns, or one"),
@@ -91,6 +86,8 @@ def test_other_formats_and_files_without_names_read_the_same(monkeypatch):
         ("x,2.5,3\n1,2,3\n4,5,6\n", "names or data"),
         ("0,1.5\n1,2.5\n2,0.5\n3,0.1\n", "counts the rows"),
         ("1.5,2\n1,2,3\n4,5,6\n", "Line 1"),
+        ("a,b\nx,1\nx,2\nTotal,3\n", "Row 4 .* sums up"),
+        ("a,b\n1.5 kg,1\n2.5 kg,2\n3 kg,2\n", "has a unit"),
         ("", "no rows"),
         ("a,b\n", "no rows"),
         (CLEAN.encode("utf-16"), "UTF-8"),
@@ -99,6 +96,19 @@ def test_other_formats_and_files_without_names_read_the_same(monkeypatch):
 def test_what_cannot_be_read_is_named(text, message):
     with pytest.raises(Refused, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "gaps"),
+    [
+        ("a,b\n1,2\n\n3,\n", [[0, 0], [0, 1]]),
+        ("a,b\n1,2\nNA,NA\n", [[0, 0], [1, 1]]),
+        ("a\nNA\n4.5\n5.5\n", [[1], [0], [0]]),
+        ('a\n1.5\n""\n4.5\n', [[0], [1], [0]]),
+    ],
+)
+def test_gaps_stay_in_their_rows(text, gaps):
+    assert np.isnan(decoded(read(text))).tolist() == gaps
 
 
 def test_a_table_past_the_limit_is_refused_from_its_size():

@@ -38,7 +38,7 @@ def test_pages_show_every_picture_fit_the_window_and_keep_names_as_text(cli):
         "callbacks.pictures.samples=64",
         "hydra.sweep.dir=s",
     )
-    for page, pictures in [("s/0/report.html", 12), ("s/comparison.html", 21)]:
+    for page, pictures in [("s/0/report.html", 14), ("s/comparison.html", 25)]:
         Path("probe.html").write_text(PROBE.format(page))
         sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []
         command = [

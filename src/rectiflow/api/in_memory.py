@@ -36,6 +36,7 @@ from rectiflow.errors import Refused, require
 from rectiflow.files import cache_folder, replacing, write
 from rectiflow.flows.randomness import seeded
 from rectiflow.flows.spec import as_tensor
+from rectiflow.flows.tables import Schema, to_frame
 from rectiflow.limits import memory
 
 CONVOLUTIONAL = ["recipe=small_images", "network=unet", "optimizer=muon"]
@@ -54,16 +55,13 @@ def overrides_for(end: str, data: Any) -> list[str]:
         )
         return [f"{end}={'folder' if path.is_dir() else 'table'}", f"{end}.path={path}"]
     if isinstance(data, pd.DataFrame | pd.Series):
-        return [
-            f"{end}=table",
-            f"{end}.path={cached('DataFrame.npz', x=records(pd.DataFrame(data)))}",
-        ]
+        return [f"{end}=table", f"{end}.path={as_parquet(pd.DataFrame(data))}"]
     if isinstance(data, LightningDataModule):
         data.prepare_data()
         data.setup("fit")
     if isinstance(data, FlowData):
         known = data.dataset
-        return of_points(end, known.train, known.held_out, known.classes, known.columns)
+        return of_points(end, known.train, known.held_out, known.classes, known.schema)
     if isinstance(data, LightningDataModule):
         own = type(data).val_dataloader is not LightningDataModule.val_dataloader
         return of_loaders(end, data.train_dataloader(), data.val_dataloader() if own else None)
@@ -153,20 +151,23 @@ def of_points(
     train: Points,
     held_out: Points | None = None,
     classes: list[str] | None = None,
-    columns: list[str] | None = None,
+    schema: Schema | None = None,
 ) -> list[str]:
     labelled, shape = train.labels is not None and end == "data", train.values.shape[1:]
     images = train.codec.images
     found = [f"{end}={'table' if images or len(shape) == 1 else 'array'}"]
     for key, points in [("path", train), ("test", held_out)]:
         if points is not None:
-            x = points.values.numpy()
-            arrays = {"x": records(pd.DataFrame(x, columns=columns)) if columns else x}
+            arrays = {"x": points.values.numpy()}
             if labelled and points.labels is not None:
                 arrays["label"] = (
                     np.array(classes)[points.labels] if classes else points.labels.numpy()
                 )
-            found.append(f"{end}.{key}={cached('array.npz', **arrays)}")
+            if schema:
+                file = as_parquet(to_frame(arrays.pop("x"), schema).assign(**arrays))
+            else:
+                file = cached("array.npz", **arrays)
+            found.append(f"{end}.{key}={file}")
     found += ["data.label=label", "conditional=false"] if labelled else []
     return found + (image_parts(train) if end == "data" else [])
 
@@ -177,19 +178,21 @@ def image_parts(points: Points) -> list[str]:
     return [*CONVOLUTIONAL, *(["features=dinov2"] if points.codec.images else [])]
 
 
-def records(frame: pd.DataFrame) -> NDArray[Any]:
-    """Numbers as they are, and all else as text, for the table's reader to judge."""
-    names = [*map(str, frame.columns)]
-    require(len({*names}) == len(names) > 0, "The DataFrame needs columns with distinct names.")
-    arrays = [
-        np.asarray(column)
-        if np.asarray(column).dtype.kind in "fiub"
-        else np.array(["" if pd.isna(value) else str(value) for value in column])
-        for _, column in frame.items()
-    ]
-    return np.rec.fromarrays(
-        arrays, dtype=[(n, a.dtype) for n, a in zip(names, arrays, strict=True)]
+def as_parquet(frame: pd.DataFrame) -> Path:
+    """Which keeps each column's type. Columns of mixed objects go as text."""
+    frame = frame.set_axis([*map(str, frame.columns)], axis=1)
+    require(
+        frame.columns.is_unique and frame.size,
+        "The DataFrame needs rows, and columns with distinct names.",
     )
+    mixed = {name: "string" for name in frame if frame[name].dtype == object}
+    # Parquet forgets that numbers were categories.
+    coded = {name: "string" for name in frame if frame[name].dtype == "category"}
+    content = (
+        frame.astype(mixed | coded).astype(dict.fromkeys(coded, "category")).to_parquet(index=False)
+    )
+    write(file := private_file(sha256(content), "DataFrame.parquet"), content)
+    return file
 
 
 def cached(name: str, **arrays: Any) -> Path:

@@ -22,6 +22,7 @@ DATA_PATHS = tuple(f"{end}.{key}" for end in ("data", "source") for key in ("pat
 PATH_KEYS = (*DATA_PATHS, "features.weights", "init_from")
 METRICS = re.compile(
     r"loss|field_error|(relative_)?straightness|transport_cost|path_energy|npe"
+    r"|(shape|trend)_error|detector_auc|invalid|nearest_row|copies"
     r"|(w2|fid|label_accuracy|(fd|kid|precision|recall|nearest)(_dinov2|_classifier)?)_(\d+|many)"
 )
 UNITS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}

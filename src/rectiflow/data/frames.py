@@ -1,7 +1,9 @@
-"""Table files as a stream of pandas frames, indexed by the row numbers that the user sees."""
+"""Table files as pandas frames, indexed by the row numbers that the user sees."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import csv
+import re
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +11,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rectiflow.data.layout import find_layout
+from rectiflow.data.layout import WHITESPACE, find_layout
 from rectiflow.errors import Refused, require
-from rectiflow.extras import extra
 
 MAX_VALUES = 1_000_000_000
 MAX_COLUMNS = 10_000
-FRAME_VALUES = 500_000
+LINES = 300
 MARKS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": r"\s+", "point": "."}
+TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE).fullmatch
 UNNAMED = "unnamed column "
 
 
@@ -28,33 +30,33 @@ class Options:
     separator: str | None = None
     decimal: str | None = None
     header: bool | None = None
+    kinds: dict[str, str] | str = field(default_factory=dict)  # By name, or one for all.
 
 
-def frame_rows(path: Path, rows: int, columns: int) -> int:
-    """How many rows to read at a time, once the table is known to be within the limits."""
+def require_size(path: Path, rows: int, columns: int) -> None:
     require(
         rows * columns <= MAX_VALUES and columns <= MAX_COLUMNS,
         f"{path} holds about {rows:,} rows of {columns:,} values. The limits are {MAX_VALUES:,}"
         f" values and {MAX_COLUMNS:,} columns: save a part of it.",
     )
-    return max(FRAME_VALUES // max(columns, 1), 1)
 
 
 def numbered(width: int) -> list[str]:
     return [f"x{i}" for i in range(width)]
 
 
-def text_frames(path: Path, options: Options) -> Iterator[pd.DataFrame]:
-    separator, decimal = (
-        MARKS.get(mark or "", mark) for mark in (options.separator, options.decimal)
-    )
-    layout = find_layout(path, separator, decimal, options.header)
-    header = layout.header or numbered(layout.width)
+def text_frame(path: Path, options: Options) -> pd.DataFrame:
+    separator, decimal = (MARKS.get(m or "", m) for m in (options.separator, options.decimal))
+    with path.open(encoding="utf-8-sig") as file:
+        lines = [*islice(file, LINES)]
+    layout = find_layout(path, lines, separator, decimal, options.header)
+    require_size(path, path.stat().st_size * len(lines) // sum(map(len, lines)), layout.width)
     # One column more than expected, to catch rows that are too long.
-    names = [name or f"{UNNAMED}{i + 1}" for i, name in enumerate([*header, ""])]
-    for name in names:
-        require(names.count(name) == 1, f"{path} has two columns named {name!r}. Rename one.")
-    with pd.read_csv(
+    header = [*(layout.header or numbered(layout.width)), ""]
+    names = [name or f"{UNNAMED}{i + 1}" for i, name in enumerate(header)]
+    for name in pd.Index(names)[pd.Index(names).duplicated()]:
+        raise Refused(f"{path} has two columns named {name!r}. Rename one.")
+    frame = pd.read_csv(
         path,
         sep=layout.separator,
         decimal=layout.decimal,
@@ -65,28 +67,48 @@ def text_frames(path: Path, options: Options) -> Iterator[pd.DataFrame]:
         skipinitialspace=True,
         keep_default_na=False,
         na_values=[""],
-        dtype={options.label: str} if options.label in names else None,
-        low_memory=False,
-        chunksize=frame_rows(path, layout.estimated_rows, layout.width),
-    ) as reader:
-        for frame in reader:
-            frame.index += layout.skipped + 1
-            for line in frame.pop(names[-1]).dropna().index[:1]:
-                raise Refused(f"Row {line} of {path} has more than {layout.width} values.")
-            frame.attrs["decimal"] = layout.decimal
-            if layout.width == 1:  # Here an empty line may be a missing value, unless it is last.
-                yield frame.loc[: frame.last_valid_index() or -1]
-            else:
-                yield frame.dropna(how="all") if frame.iloc[:, 0].hasnans else frame
+        dtype=dict.fromkeys([options.label, *(names[j] for j in layout.codes)], str),
+    )
+    frame.index += layout.skipped + 1
+    for line in frame.pop(names[-1]).dropna().index[:1]:
+        raise Refused(f"Row {line} of {path} has more than {layout.width} values.")
+    if layout.width == 1:  # Here an empty line is a missing value, unless it is last.
+        frame = frame.loc[: frame.last_valid_index() or -1]
+    elif frame.iloc[:, -1].hasnans:
+        frame = frame.drop(empty_rows(path, layout.separator, layout.width, frame))
+    for line, cell in frame.iloc[-1:, 0].items():
+        if TOTAL(str(cell).strip()) and (frame.iloc[:, 0] == cell).sum() == 1:
+            raise Refused(f"Row {line} of {path} sums up the others ({cell!r}). Remove it.")
+    frame.attrs["decimal"] = layout.decimal
+    return frame
 
 
-def parquet_frames(path: Path) -> Iterator[pd.DataFrame]:
-    file, first = extra("pyarrow.parquet", "parquet").ParquetFile(path), 1
-    size = frame_rows(path, file.metadata.num_rows, file.metadata.num_columns)
-    for batch in file.iter_batches(size):
-        frame = batch.to_pandas().rename(columns=str)
-        yield frame.set_axis(range(first, first + len(frame)))
-        first += len(frame)
+def empty_rows(path: Path, separator: str, width: int, frame: pd.DataFrame) -> list[int]:
+    """And comments. pandas pads a short row, which would then pass for one with gaps."""
+    empty, trailing = [], frame.columns[-1].startswith(UNNAMED)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = (
+            map(str.split, file)
+            if separator == WHITESPACE
+            else csv.reader(file, delimiter=separator, skipinitialspace=True)
+        )
+        for line, row in islice(enumerate(rows, 1), frame.index[0] - 1, None):
+            if not "".join(row).strip() or (len(row) < width and row[0].startswith("#")):
+                empty.append(line)
+            elif len(row) < width - trailing:
+                raise Refused(
+                    f"Row {line}, column {frame.columns[len(row)]!r} of {path} has no value: the"
+                    " row ends early. Complete it, or remove it."
+                )
+    return empty
+
+
+def parquet_frame(path: Path) -> pd.DataFrame:
+    from pyarrow.parquet import read_metadata
+
+    require_size(path, (size := read_metadata(path)).num_rows, size.num_columns)
+    frame = pd.read_parquet(path).rename(columns=str)
+    return frame.set_axis(range(1, len(frame) + 1))
 
 
 def open_arrays(path: Path, options: Options) -> tuple[NDArray[Any], NDArray[Any] | None]:
@@ -110,16 +132,12 @@ def open_arrays(path: Path, options: Options) -> tuple[NDArray[Any], NDArray[Any
     return values, None if labels is None else labels.ravel()
 
 
-def array_frames(
+def array_frame(
     path: Path, values: NDArray[Any], labels: NDArray[Any] | None, label: str | None
-) -> Iterator[pd.DataFrame]:
+) -> pd.DataFrame:
     require(values.ndim in (1, 2), f"{path} has shape {values.shape}: give rows or images.")
     width = len(values.dtype.names or ()) or (values.shape[1] if values.ndim == 2 else 1)
-    size = frame_rows(path, len(values), width)
-    for first in range(0, len(values), size):
-        rows = np.asarray(values[first : first + size])
-        names = values.dtype.names or numbered(width)
-        frame = pd.DataFrame(rows, range(first + 1, first + len(rows) + 1), names)
-        yield (
-            frame if labels is None else frame.assign(**{str(label): labels[first : first + size]})
-        )
+    require_size(path, len(values), width)
+    names = values.dtype.names or numbered(width)
+    frame = pd.DataFrame(np.asarray(values), range(1, len(values) + 1), names, copy=False)
+    return frame if labels is None else frame.assign(**{str(label): labels})

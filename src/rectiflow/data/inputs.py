@@ -43,7 +43,13 @@ def read_inputs(path: Path, end: DataSpec, options: dict[str, Any]) -> Inputs:
     if len(end.value_shape) > 1 and not end.codec.images:
         table = read_array(path, Options(**options))
     else:
-        table = read_table(path, Options(**options), end.columns, raw_images=True)
+        kinds = {c["name"]: "date" for c in end.schema if c["kind"] == "date"}
+        table = read_table(path, Options(**options, kinds=kinds), end.columns, raw_images=True)
+        for column in table.schema:
+            require(
+                column["kind"] != "category" and "missing" not in column,
+                f"The column {column['name']!r} of {path} has text or gaps. Give numbers.",
+            )
     shape = [*table.points.values.shape[1:]]
     require(
         shape == end.value_shape,

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from rectiflow.errors import require
-from rectiflow.flows import Codec, DataSpec, GaussianMixture, Identity, Pixels
+from rectiflow.flows import Codec, DataSpec, GaussianMixture, Identity, Pixels, Product, Space
 from rectiflow.flows.randomness import stream
+from rectiflow.flows.spaces import EUCLIDEAN
 from rectiflow.flows.spec import as_floats
 
 MAX_HELD_OUT = 10_000
+NARROW, MAX_AXES = 16, 128
 
 
 def to_bytes(images: Tensor) -> Tensor:
@@ -52,8 +54,7 @@ class Points:
 
     def take(self, index: Tensor, generator: Generator | None = None) -> Tensor:
         """Rows as float32 in the model's units."""
-        z = self.codec.encode(self.read(index)).float()
-        return self.codec.fill(z, generator or stream("fill"))
+        return self.codec.draw(self.read(index), generator or stream("fill")).float()
 
     def spread_over(self, n: int) -> Tensor:
         """The indices of up to n distinct rows, the same each time, in random order."""
@@ -72,7 +73,7 @@ class Points:
         digest = sha256(repr(tuple(self.values.shape)).encode())
         for tensor in (self.values, self.labels):
             if tensor is not None:
-                digest.update(tensor.contiguous().view(torch.uint8).numpy().data)
+                digest.update(tensor.reshape(-1).contiguous().view(torch.uint8).numpy().data)
         return digest.hexdigest()[:16]
 
 
@@ -91,6 +92,7 @@ class Dataset:
     label: str | None = None  # The name of the column of classes.
     mixture: GaussianMixture | None = None  # The true distribution, where it is a mixture.
     public: bool = False  # Whether its records may be shown in reports.
+    schema: list[dict[str, Any]] = field(default_factory=list)  # A table's kinds of column.
 
     def __post_init__(self, codec: Codec | None) -> None:
         if codec:
@@ -105,6 +107,11 @@ class Dataset:
     def images(self) -> bool:
         return self.train.codec.images
 
+    @property
+    def space(self) -> Space | None:
+        """Where its points live, if its columns decide that."""
+        return self.train.codec.space()
+
     @cached_property
     def shape(self) -> list[int]:
         """Of one point, in the model's units."""
@@ -118,20 +125,33 @@ class Dataset:
         known = {name: i for i, name in enumerate(spec.classes)}
         classes = [*known] if known.keys() >= {*self.classes} and self.classes else self.classes
         numbers = torch.tensor([classes.index(name) for name in self.classes])
+        schema = spec.schema if self.schema else []
+
+        def recoded(values: Tensor) -> Tensor:
+            if schema in ([], self.schema):
+                return values
+            from rectiflow.flows.tables import from_frame, to_frame
+
+            return torch.from_numpy(from_frame(to_frame(values.numpy(), self.schema), schema))
+
         train, held_out = (
-            Points(p.values, None if p.labels is None else numbers[p.labels], spec.codec)
+            Points(recoded(p.values), None if p.labels is None else numbers[p.labels], spec.codec)
             for p in (self.train, self.held_out)
         )
-        return replace(self, train=train, held_out=held_out, classes=classes, mixture=self.mixture)
+        return replace(self, train=train, held_out=held_out, classes=classes, schema=schema)
 
-    def spec(self) -> DataSpec:
+    def spec(self, space: Space = EUCLIDEAN) -> DataSpec:
         train = self.train
-        z = train.take(train.spread_over(self.rows_in(2**20))).double()
+        z = train.take(
+            train.spread_over(max(self.rows_in(2**20), 512 * bool(self.schema)))
+        ).double()
         require(
             z.isfinite().all(),
             f"The data is not finite once {type(train.codec).__name__} has encoded it.",
         )
-        mean = z.mean([0, *range(2, z.ndim)], keepdim=True)[0]
+        require(space.contains(z), f"The data has points that are not in {type(space).__name__}.")
+        if isinstance(space := self.space or space, Product):
+            z = z[:, : space.widths[0]]  # Only flat coordinates are preconditioned.
         classes = {}
         if train.labels is not None:
             shares = train.labels.bincount(minlength=len(self.classes)) / len(train)
@@ -143,10 +163,23 @@ class Dataset:
             columns=self.columns,
             label=self.label,
             classes=classes,
-            mean=mean.tolist(),
-            spread=max(float((z - mean).square().mean().sqrt()), 1e-3),
+            schema=self.schema,
+            **moments(z, principal=bool(self.schema)),
             fingerprint=train.fingerprint,
         )
+
+
+def moments(z: Tensor, principal: bool) -> dict[str, Any]:
+    """A data spec's mean and spreads. A wide table has as many axes as its rows can bear."""
+    mean = z.mean([0, *range(2, z.ndim)], keepdim=True)[0]
+    found, variance = {"mean": mean.tolist()}, float((z - mean).square().mean())
+    if principal and z.shape[1] > NARROW:
+        _, lengths, axes = torch.linalg.svd((z - mean) / len(z) ** 0.5, full_matrices=False)
+        k = min(MAX_AXES, len(z) // 4, z.shape[1] - 1)
+        variance = float(lengths[k:].square().sum()) / (z.shape[1] - k)
+        found["axes"] = axes[:k].round(decimals=7).tolist()
+        found["axis_spreads"] = lengths[:k].clamp(min=1e-2).tolist()
+    return found | {"spread": max(variance**0.5, 1e-2 if "axes" in found else 1e-3)}
 
 
 def hold_out(*arrays: NDArray[Any]) -> int:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,33 +16,41 @@ from numpy.typing import NDArray
 
 from rectiflow.data import frames
 from rectiflow.data.frames import UNNAMED, Options
-from rectiflow.data.layout import MISSING
+from rectiflow.data.kinds import MAX_CATEGORIES, Column
 from rectiflow.data.points import Points
 from rectiflow.errors import Refused, require
 from rectiflow.flows import Pixels
+from rectiflow.flows.tables import Schema, find_name
 from rectiflow.progress import note
 
 __all__ = ["Options", "Table", "read_array", "read_table"]
 
-TEXT = (".csv", ".tsv", ".txt", ".tab", ".dat")
+UNREAD = (
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".json",
+    ".h5",
+    ".h5ad",
+    ".pkl",
+    ".pt",
+    ".zip",
+    ".gz",
+    ".feather",
+)
 INDEX_NAME = re.compile(r"(unnamed.*|index|idx|id|row|no\.?|nr\.?|#|level_0)", re.IGNORECASE)
-MARKED = re.compile(r"[+-]?[\d.,'’\s]*\d")
-MAX_CLASSES = 10_000
 
 
 @dataclass
 class Table:
     points: Points
     classes: list[str]
-    columns: list[str] = field(default_factory=list)
+    schema: Schema = field(default_factory=list)
+    held_out: int = 0  # How many of the last points came from a file of their own.
 
-    def labelled_as(self, classes: list[str], origin: object) -> Points:
-        """The points, with their labels as indices into another table's classes."""
-        for name in sorted({*self.classes} - {*classes}):
-            raise Refused(f"{origin} has the class {name!r}, which the training data lacks.")
-        points, numbers = self.points, torch.tensor([classes.index(name) for name in self.classes])
-        labels = None if points.labels is None else numbers[points.labels]
-        return Points(points.values, labels, points.codec)
+    @property
+    def columns(self) -> list[str]:
+        return [column["name"] for column in self.schema]
 
 
 @contextmanager
@@ -59,26 +67,71 @@ def readable(path: Path) -> Iterator[None]:
 
 
 def read_table(
-    path: Path, options: Options, expected: Sequence[str] = (), raw_images: bool = False
+    path: Path,
+    options: Options,
+    expected: Sequence[str] = (),
+    raw_images: bool = False,
+    test: Path | None = None,
 ) -> Table:
-    """`expected` columns are taken by name if the file has them, in place of `options.columns`."""
+    """`expected` columns are taken by name if the file has them, in place of `options.columns`.
+
+    A `test` file is read with it, so that both have the same kinds and categories.
+    """
+    first = open_table(path, options, raw_images)
+    other = open_table(test, options, raw_images) if test else None
+    if isinstance(first, Table) or isinstance(other, Table):
+        return joined(first, other, test)
+    names = choose_columns(path, first, options, expected)
+    label = options.label and named(path, options.label, [*first.columns])
+    wanted, parts = [*names, *filter(None, [label])], {str(path): first}
+    if other is not None and test:
+        if [*other.columns] == frames.numbered(first.shape[1]):
+            other.columns = first.columns
+        parts[f"{test} "] = other.rename(
+            columns={named(test, n, [*other.columns]): n for n in wanted}
+        )
+    table = typed(parts, names, label, options, chosen=bool(expected or options.columns))
+    table.held_out = 0 if other is None else len(other)
+    return table
+
+
+def open_table(path: Path, options: Options, raw_images: bool) -> pd.DataFrame | Table:
     suffix = path.suffix.lower()
     with readable(path):
-        if suffix in TEXT:
-            return collect(path, frames.text_frames(path, options), options, expected)
+        require(suffix not in UNREAD, f"Save {path} as CSV, TSV, Parquet, NPY or NPZ.")
+        if suffix not in (".parquet", ".pq", ".npy", ".npz"):
+            return frames.text_frame(path, options)
         require(
             (options.separator, options.decimal, options.header) == (None,) * 3,
             "data.separator, data.decimal and data.header are for text files: leave them out.",
         )
         if suffix in (".parquet", ".pq"):
-            return collect(path, frames.parquet_frames(path), options, expected)
-        require(suffix in (".npy", ".npz"), f"Save {path} as CSV, TSV, Parquet, NPY or NPZ.")
+            return frames.parquet_frame(path)
         values, labels = frames.open_arrays(path, options)
         if values.ndim in (3, 4):
             require(options.columns is None, f"{path} holds images: leave data.columns out.")
             return image_table(path, values, labels, raw_images)
-        stream = frames.array_frames(path, values, labels, options.label)
-        return collect(path, stream, options, expected)
+        return frames.array_frame(path, values, labels, options.label)
+
+
+def joined(first: Any, other: Any, test: Path | None) -> Table:
+    """Arrays or images, and those that are held out, under the first's numbering of the classes."""
+    if other is None:
+        return first  # type: ignore[no-any-return]
+    alike = (
+        type(first) is type(other) and first.points.values[0].shape == other.points.values[0].shape
+    )
+    require(alike, f"{test} must hold points shaped like the training data's.")
+    a, b, labels = first.points, other.points, None
+    for name in sorted({*other.classes} - {*first.classes}):
+        raise Refused(f"{test} has the class {name!r}, which the training data lacks.")
+    if a.labels is not None:
+        labels = torch.cat(
+            [a.labels, torch.tensor([*map(first.classes.index, other.classes)])[b.labels]]
+        )
+    same = a.values.dtype == b.values.dtype
+    values = torch.cat([p.values if same else p.read(torch.arange(len(p))) for p in (a, b)])
+    return Table(Points(values, labels, a.codec), first.classes, held_out=len(b))
 
 
 def read_array(path: Path, options: Options) -> Table:
@@ -98,27 +151,31 @@ def read_array(path: Path, options: Options) -> Table:
     return Table(Points(x, index), classes)
 
 
+def named(path: Path, name: str, present: list[str]) -> str:
+    if (found := find_name(name, present)) is None:
+        raise Refused(f"{path} has no column {name!r}. It has: {', '.join(present[:50])}.")
+    return found
+
+
 def choose_columns(
     path: Path, frame: pd.DataFrame, options: Options, expected: Sequence[str]
 ) -> list[str]:
     present = [
         name for name in frame.columns if not name.startswith(UNNAMED) or frame[name].count()
     ]
-    wanted = options.columns
+    require(present and len(frame), f"{path} has no rows.")
+    wanted, label = options.columns, options.label and named(path, options.label, present)
     bare = frames.numbered(len(present)) in (present, [*expected])
-    if expected and ({*expected} <= {*present} or not bare):
+    if expected and (all(find_name(name, present) for name in expected) or not bare):
         wanted = [*expected]
-    for name in [*(wanted or []), *([options.label] if options.label else [])]:
-        require(
-            name in present, f"{path} has no column {name!r}. It has: {', '.join(present[:50])}."
-        )
-    require(options.label not in (wanted or []), "data.label cannot also be one of data.columns.")
     if wanted:
+        wanted = [named(path, name, present) for name in wanted]
+        require(label not in wanted, "data.label cannot also be one of data.columns.")
         return wanted
     first = frame[present[0]]
     counts = pd.api.types.is_numeric_dtype(first) and len(first) > 2 and first.iloc[0] in (0, 1)
     counts = counts and bool((first.diff().iloc[1:] == 1).all())
-    if present[0] != options.label and len(present) > 1:
+    if present[0] != label and len(present) > 1:
         if present[0].lower().startswith("unnamed") or (
             counts and INDEX_NAME.fullmatch(present[0])
         ):
@@ -130,60 +187,46 @@ def choose_columns(
                 f"The first column of {path} counts the rows. Say which columns are data, as in"
                 f" data.columns=[{','.join(present[1:3])}].",
             )
-    columns = [name for name in present if name != options.label]
+    columns = [name for name in present if name != label]
     require(columns, f"{path} has no column besides the label.")
     return columns
 
 
-def numbers(path: Path, frame: pd.DataFrame) -> NDArray[np.float64]:
-    """The frame's values, or a message that names the first cell that is not a finite number."""
-
-    def refuse(name: str, row: Any) -> None:
-        cell, where = str(frame.at[row, name]).strip(), f"Row {row}, column {name!r} of {path}"
-        if cell.lower() in MISSING:
-            raise Refused(f"{where} has no value. Fill it in, or remove the row.")
-        fix = "Correct it, leave the column out with data.columns, or make it data.label."
-        if MARKED.fullmatch(cell):
-            fix = (
-                f"The file's decimal mark is {decimal!r} (data.decimal=comma or point), so that is"
-                " another mark or a thousands separator. Save it with one mark and no separators."
-            )
-        raise Refused(f"{where} holds {cell[:40]!r}, which is not a finite number. {fix}")
-
-    decimal, parsed = frame.attrs.get("decimal", "."), {}
-    for name in frame.select_dtypes(exclude=["number", "bool"], include=None).columns:
-        text = frame[name].astype(str).str.strip()
-        text = text.str.translate(str.maketrans(",.", ".,")) if decimal == "," else text
-        parsed[name] = pd.to_numeric(text, errors="coerce")
-        if parsed[name].hasnans:
-            refuse(name, parsed[name].isna().idxmax())
-    values: NDArray[np.float64] = frame.assign(**parsed).to_numpy(np.float64, na_value=np.nan)
-    if not np.isfinite(values).all():
-        row, column = np.argwhere(~np.isfinite(values))[0]
-        refuse(frame.columns[column], frame.index[row])
-    return values
-
-
-def collect(
-    path: Path, stream: Iterable[pd.DataFrame], options: Options, expected: Sequence[str]
+def typed(
+    parts: dict[str, pd.DataFrame],
+    names: list[str],
+    label: str | None,
+    options: Options,
+    chosen: bool,
 ) -> Table:
-    """Gather the frames in one buffer that grows in place."""
-    buffer, labels, columns = bytearray(), [], None
-    for frame in stream:
-        if frame.empty:
-            continue
-        columns = columns or choose_columns(path, frame, options, expected)
-        buffer += np.ascontiguousarray(numbers(path, frame[columns])).data.cast("B")
-        if options.label:
-            names = frame[options.label].astype(str).str.strip().str.normalize("NFC")
-            for row in frame.index[frame[options.label].isna() | (names == "")][:1]:
-                raise Refused(f"Row {row} of {path} has no {options.label!r}. Fill it in.")
-            labels.append(names.astype("category"))
-    if columns is None:
-        raise Refused(f"{path} has no rows.")
-    values = torch.frombuffer(buffer, dtype=torch.float64).view(-1, len(columns))
-    index, classes = encode_labels(pd.api.types.union_categoricals(labels) if labels else None)
-    return Table(Points(values, index), classes, columns)
+    (path, first), notes = next(iter(parts.items())), list[str]()
+    index = pd.concat({file: pd.Series(0, part.index) for file, part in parts.items()}).index
+    plain = isinstance(options.kinds, str)
+    if isinstance(options.kinds, str):
+        kinds = dict.fromkeys(names, options.kinds)
+    else:
+        kinds = {named(Path(path), k, [*first.columns]): v for k, v in options.kinds.items()}
+
+    def column(name: str) -> Column:
+        cells = pd.concat([part[name] for part in parts.values()], ignore_index=True)
+        return Column(cells.set_axis(index), first.attrs.get("decimal"), notes.append)
+
+    values, schema, dropped = np.empty((len(index), len(names)), order="F"), [], []
+    for name in names:
+        own = column(name)
+        if kinds.get(name) != "ignore" and (found := own.read(kinds.get(name), chosen)) is not None:
+            values[:, len(schema)] = found
+            schema.append(own.schema)
+        elif name not in kinds:
+            dropped.append(name)
+    if dropped:
+        notes.append(f"Left out as identifiers or free text (see data.kinds): {dropped!r:.300}")
+    require(schema, " ".join([f"{path} has no column to model.", *notes]))
+    labels, classes = column(label).classes(merge=not plain) if label else (None, [])
+    for text in notes:
+        note(f"{Path(path).name}: {text}")
+    x = torch.from_numpy(np.ascontiguousarray(values[:, : len(schema)]))
+    return Table(Points(x, None if labels is None else torch.from_numpy(labels)), classes, schema)
 
 
 def encode_labels(labels: Any) -> tuple[torch.Tensor | None, list[str]]:
@@ -191,8 +234,8 @@ def encode_labels(labels: Any) -> tuple[torch.Tensor | None, list[str]]:
         return None, []
     found = pd.Categorical(labels)
     require(
-        len(found.categories) <= MAX_CLASSES,
-        f"The label has over {MAX_CLASSES:,} values. Choose a column of classes as data.label.",
+        len(found.categories) <= MAX_CATEGORIES,
+        f"The label has over {MAX_CATEGORIES:,} values. Choose a column of classes as data.label.",
     )
     # Padding sorts whole numbers by value, and leaves other names in alphabetical order.
     classes = sorted(found.categories, key=lambda name: name.zfill(20) if name.isdigit() else name)

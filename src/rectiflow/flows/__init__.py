@@ -1,14 +1,18 @@
 """The mathematics of flow matching, in plain torch. Time runs from source (0) to data (1)."""
 
-from rectiflow.flows.codecs import Codec, Identity, Pixels, Standardise
+from rectiflow.flows.codecs import Codec, Identity, Pixels, Standardise, Tokens
+from rectiflow.flows.columns import Columns
 from rectiflow.flows.conditions import Conditioning, Labels
 from rectiflow.flows.couplings import Coupling, Independent, OptimalTransport, Paired, Sinkhorn
+from rectiflow.flows.discrete import Categorical
 from rectiflow.flows.fields import Guided, ModelField, change_scheduler, score
 from rectiflow.flows.flow import Flow
 from rectiflow.flows.likelihood import log_likelihood
+from rectiflow.flows.manifolds import Sphere, Torus
 from rectiflow.flows.mixture import GaussianMixture
 from rectiflow.flows.model import VelocityModel
 from rectiflow.flows.needs import Need
+from rectiflow.flows.numbers import Numbers
 from rectiflow.flows.objectives import (
     CFM,
     Batch,
@@ -25,6 +29,7 @@ from rectiflow.flows.predictions import (
     Prediction,
     VelocityPrediction,
 )
+from rectiflow.flows.product import Product
 from rectiflow.flows.samplers import (
     RK4,
     SDE,
@@ -50,7 +55,7 @@ from rectiflow.flows.sources import Normal, Withheld
 from rectiflow.flows.spaces import Euclidean, Space
 from rectiflow.flows.spec import DataSpec
 from rectiflow.flows.straightness import straightness
-from rectiflow.flows.times import Grid, LogitNormal, Times, Uniform, UShaped
+from rectiflow.flows.times import Grid, LogitNormal, Power, Times, Uniform, UShaped
 from rectiflow.flows.traits import Traits
 
 __all__ = [
@@ -60,7 +65,9 @@ __all__ = [
     "Adams",
     "Batch",
     "Bridge",
+    "Categorical",
     "Codec",
+    "Columns",
     "Conditioning",
     "Cosine",
     "Coupling",
@@ -88,6 +95,7 @@ __all__ = [
     "Need",
     "NoisePrediction",
     "Normal",
+    "Numbers",
     "Objective",
     "OptimalTransport",
     "Paired",
@@ -95,7 +103,9 @@ __all__ = [
     "Path",
     "Pixels",
     "Polynomial",
+    "Power",
     "Prediction",
+    "Product",
     "Robust",
     "RungeKutta",
     "Sampler",
@@ -104,8 +114,11 @@ __all__ = [
     "Semidiscrete",
     "Sinkhorn",
     "Space",
+    "Sphere",
     "Standardise",
     "Times",
+    "Tokens",
+    "Torus",
     "Traits",
     "UShaped",
     "Uniform",

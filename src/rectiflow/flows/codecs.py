@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 
 from rectiflow.errors import Refused, require
 from rectiflow.flows.randomness import normal_like
+from rectiflow.flows.spaces import Space
 
 
 class Codec:
@@ -19,6 +20,7 @@ class Codec:
     """
 
     images = False  # Whether x is pixels in [−1, 1], to be scored and drawn as pictures.
+    linear = True  # Whether `stretch` is.
 
     def fit(self, x: Tensor) -> None:
         """Learn what is needed from the training values."""
@@ -29,28 +31,37 @@ class Codec:
     def decode(self, z: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def fill(self, z: Tensor, generator: Generator) -> Tensor:
-        """What training sees of z: noise in the coordinates that `encode` leaves empty."""
-        return z
+    def draw(self, x: Tensor, generator: Generator) -> Tensor:
+        """What training sees of x: its code, with noise wherever that leaves room."""
+        return self.encode(x)
+
+    def confine(self, x: Tensor) -> Tensor:
+        """Decoded samples, held to what the data allows."""
+        return x
+
+    def space(self) -> Space | None:
+        """Where the codes live, if the data decides that."""
+        return None
 
     def log_determinant(self, x: Tensor) -> Tensor:
         """log p(x) − log p(z) = log |det ∂z/∂x|, of shape (n,)."""
         raise Refused(f"The likelihood needs {type(self).__name__}.log_determinant: add it.")
 
-    def affine(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """The shift and scale in x = shift + scale · z."""
+    def stretch(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """x and dx/dz, where each coordinate of x rises with its own of z."""
         raise Refused(
-            f"{type(self).__name__} is not linear, so a velocity has no meaning in its units. Use"
-            " transport()."
+            f"A velocity has no meaning in the units of {type(self).__name__}. Use transport()."
         )
 
     def state(self) -> dict[str, Any]:
         """The class's name and the attributes, as plain data."""
         tensors = {name: v for name, v in vars(self).items() if isinstance(v, Tensor)}
+        codecs = {name: v.state() for name, v in vars(self).items() if isinstance(v, Codec)}
         return {
             "kind": name_of(type(self)),
-            "values": vars(self) | {name: v.tolist() for name, v in tensors.items()},
+            "values": vars(self) | {name: v.tolist() for name, v in tensors.items()} | codecs,
             "tensors": {name: str(v.dtype).removeprefix("torch.") for name, v in tensors.items()},
+            "codecs": [*codecs],
         }
 
     @staticmethod
@@ -62,17 +73,17 @@ class Codec:
             f"This needs the codec {state['kind']}: import it, or have its module on"
             " Python's path and add trust=true.",
         )
-        codec = object.__new__(kinds[state["kind"]])
-        vars(codec).update(state["values"])
+        codec, values = object.__new__(kinds[state["kind"]]), state["values"]
+        vars(codec).update(values | {k: Codec.restore(values[k]) for k in state.get("codecs", ())})
         for name, dtype in state["tensors"].items():
-            setattr(codec, name, torch.tensor(state["values"][name], dtype=getattr(torch, dtype)))
+            setattr(codec, name, torch.tensor(values[name], dtype=getattr(torch, dtype)))
         return codec
 
     def to(self, device: torch.device) -> Self:
         """A copy whose tensors are on the device."""
         moved = object.__new__(type(self))
         for name, value in vars(self).items():
-            setattr(moved, name, value.to(device) if isinstance(value, Tensor) else value)
+            setattr(moved, name, value.to(device) if isinstance(value, Tensor | Codec) else value)
         return moved
 
 
@@ -100,8 +111,8 @@ class Identity(Codec):
     def log_determinant(self, x: Tensor) -> Tensor:
         return x.new_zeros(len(x))
 
-    def affine(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        return like.new_zeros(()), like.new_ones(())
+    def stretch(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        return z, torch.ones_like(z)
 
 
 class Pixels(Identity):
@@ -117,6 +128,13 @@ class Pixels(Identity):
 
     def decode(self, z: Tensor) -> Tensor:
         return z.clamp(-1, 1)
+
+
+class Tokens(Identity):
+    """Whole numbers, which come back as such."""
+
+    def decode(self, z: Tensor) -> Tensor:
+        return z.long()
 
 
 class Standardise(Codec):
@@ -142,7 +160,8 @@ class Standardise(Codec):
     def decode(self, z: Tensor) -> Tensor:
         return self.mean + self.scale * z
 
-    def fill(self, z: Tensor, generator: Generator) -> Tensor:
+    def draw(self, x: Tensor, generator: Generator) -> Tensor:
+        z = self.encode(x).float()
         return z if self.scale.all() else z.where(self.scale > 0, normal_like(z, generator))
 
     def log_determinant(self, x: Tensor) -> Tensor:
@@ -150,5 +169,20 @@ class Standardise(Codec):
         logs = torch.where(self.scale > 0, -self.scale.log(), math.log(2 * math.pi) / 2)
         return logs.expand(x.shape[1:]).sum().expand(len(x))
 
-    def affine(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        return self.mean, self.scale
+    def stretch(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        return self.decode(z), self.scale.expand(z.shape)
+
+
+def between_units(first: Codec, last: Codec, x: Tensor, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """z, ∂x/∂z and ∂x/∂t, where x = (1 − t) first(z) + t last(z) and t broadcasts over x."""
+
+    def at(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (x0, slope0), (x1, slope1) = first.stretch(z), last.stretch(z)
+        return x0 + t * (x1 - x0), slope0 + t * (slope1 - slope0), x1 - x0
+
+    z = torch.zeros_like(x, dtype=x.dtype if first.linear and last.linear else torch.float64)
+    for k in range(0 if first.linear and last.linear else 50):  # Bisection.
+        z = z + 2.0 ** (12 - k) * (x - at(z)[0]).sign().detach()
+    here, slope, _ = at(z)
+    z = z + (x - here) / slope.where(slope > 0, torch.inf)
+    return z, *at(z)[1:]

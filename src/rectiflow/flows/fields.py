@@ -1,7 +1,7 @@
 """Velocity fields as samplers see them: functions of (x, t), with t of shape (n,)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -10,9 +10,9 @@ from rectiflow.flows.conditions import Condition, rows_of
 from rectiflow.flows.paths import Path
 from rectiflow.flows.precision import wide
 from rectiflow.flows.schedulers import Schedule, off_zero, per_sample
-from rectiflow.flows.spaces import EUCLIDEAN, Space
+from rectiflow.flows.spaces import EUCLIDEAN, Field, Space
 
-Field = Callable[[Tensor, Tensor], Tensor]
+__all__ = ["Field", "Guided", "ModelField", "change_scheduler", "score"]
 
 
 @dataclass
@@ -42,6 +42,7 @@ class ModelField:
     averages: bool = False
     batch_size: int = 2**31
     space: Space = EUCLIDEAN
+    path: Path = field(default_factory=Path)
     nfe: int = 0
 
     def __call__(self, x: Tensor, t: Tensor, span: float = 0.0) -> Tensor:

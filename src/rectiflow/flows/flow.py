@@ -12,11 +12,12 @@ import torch
 from torch import Generator, Tensor
 
 from rectiflow.errors import Refused, require, require_count
+from rectiflow.flows.codecs import between_units
 from rectiflow.flows.conditions import Condition, moved_to, rows_of
 from rectiflow.flows.fields import Guided, ModelField, change_scheduler
 from rectiflow.flows.likelihood import log_likelihood
 from rectiflow.flows.model import VelocityModel
-from rectiflow.flows.needs import SCORE, Need, check
+from rectiflow.flows.needs import LIKELIHOOD, ODE, SCORE, Need, check
 from rectiflow.flows.objectives import MAX_POSTERIOR_DIMENSION
 from rectiflow.flows.paths import Path
 from rectiflow.flows.precision import float64_device
@@ -97,11 +98,9 @@ class Flow:
 
     def sample_table(self, n: int, seed: int = 0, label: Any = None, **options: Any) -> Any:
         """`sample` as a DataFrame under the user's column names, with each row's class."""
-        import pandas as pd
-
         require(len(self.data.value_shape) == 1, "This flow's points are not rows: use sample().")
         chunks, conditions = zip(*self._samples(n, seed, label, **options), strict=True)
-        table = pd.DataFrame(torch.cat(chunks).cpu().numpy(), columns=self.columns or None)
+        table = self.data.frame(torch.cat(chunks))
         if names := [name for c in conditions for name in self.model.conditioning.names(c) or ()]:
             table[self.data.label or "label"] = names
         return table
@@ -115,6 +114,7 @@ class Flow:
         given: Given = None,
     ) -> Tensor:
         """Carry points of the source to the data. It is differentiable in x0."""
+        check("transport()", [Need.CONTINUOUS], self.traits.facts)
         parts = self._parts(x0, self.origin, label, given, seed)
         ends = [self.solve(self.origin.encode(x), c, g, sampler)[0] for x, c, g in parts]
         return self.data.decode(torch.cat(ends))
@@ -123,7 +123,7 @@ class Flow:
         self, x1: Any, label: Any = None, sampler: Sampler | None = None, given: Given = None
     ) -> Tensor:
         """Carry data points back to the source. It is differentiable in x1."""
-        check("Inversion", [Need.VELOCITY], self.traits.facts)
+        check("Inversion", ODE, self.traits.facts)
         solve = partial(self.solve, sampler=sampler or self.backward_sampler, backwards=True)
         parts = self._parts(x1, self.data, label, given)
         return self.origin.decode(
@@ -139,7 +139,7 @@ class Flow:
         given: Given = None,
     ) -> Tensor:
         """The log density in the data's own units, of shape (n,). It is differentiable in x1."""
-        check("The likelihood", [Need.VELOCITY, Need.NORMAL_SOURCE], self.traits.facts)
+        check("The likelihood", LIKELIHOOD, self.traits.facts)
         values = []
         for x, condition, generator in self._parts(x1, self.data, label, given, seed):
             stretch = self.data.codec.to(x.device).log_determinant(x)
@@ -154,25 +154,19 @@ class Flow:
 
         The units pass evenly from the source's at t = 0 to the data's at t = 1.
         """
-        check("velocity()", [Need.VELOCITY], self.traits.facts)
+        check("velocity()", ODE, self.traits.facts)
         points, x = x, self.data.values(x).to(float64_device(self.device))
         t = as_tensor(t).to(x.device, torch.float32)
         require(t.shape == x.shape[:1], f"t must have shape ({len(x)},), not {tuple(t.shape)}.")
-        (shift0, scale0), (shift1, scale1) = (
-            end.codec.to(x.device).affine(x) for end in (self.origin, self.data)
-        )
-        share = per_sample(t, x)
-        shift, scale = shift0 + share * (shift1 - shift0), scale0 + share * (scale1 - scale0)
-        z = (x - shift) / scale.where(scale > 0, torch.inf)
+        ends = [end.codec.to(x.device) for end in (self.origin, self.data)]
+        z, slope, drift = between_units(ends[0], ends[1], x, per_sample(t, x))
         field = self.field(self.condition(len(x), label, given, points), precise=True)
-        inner = field(z.float().to(self.device), t.to(self.device)).to(x.device)
-        v: Tensor = shift1 - shift0 + (scale1 - scale0) * z + scale * inner
-        return v
+        return drift + slope * field(z.float().to(self.device), t.to(self.device)).to(x.device)
 
     @property
     def backward_sampler(self) -> Sampler:
         """The flow's own sampler, unless that is too coarse or too noisy to be undone."""
-        reversible = not isinstance(self.sampler, Euler) and self.sampler.needs == Sampler.needs
+        reversible = not isinstance(self.sampler, Euler) and {*self.sampler.needs} <= {*ODE}
         return self.sampler if reversible else Midpoint()
 
     def start(
@@ -206,8 +200,9 @@ class Flow:
             model = change_scheduler(model, self.model.path, self.sampling_path)
         if weight != 1 and blank.keys() & condition.keys():
             model = Guided(model, blank, weight)
+        own = self.model
         return ModelField(
-            model, blank | condition, self.model.averages, self.batch_size, self.model.space
+            model, blank | condition, own.averages, self.batch_size, own.space, own.path
         )
 
     def solve(
@@ -258,7 +253,7 @@ class Flow:
             x0, condition, generator = self.start((seed,), first, n)
             condition |= rows_of(asked, slice(first, first + size))
             z, _ = self.solve(x0, condition, generator, sampler, guidance)
-            yield self.data.decode(z), condition
+            yield self.data.samples(z), condition
 
     def _parts(
         self, points: Any, end: DataSpec, label: Any, given: Given, seed: int = 0

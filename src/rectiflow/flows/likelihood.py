@@ -1,12 +1,11 @@
 """Likelihood by the instantaneous change of variables (Chen et al., arXiv 1806.07366).
 
-    log p_1(x1) = log N(x0; 0, I) − ∫ div v(x_t, t) dt
+    log p_1(x1) = log p_0(x0) − ∫ div v(x_t, t) dt
 
 The divergence is exact in low dimension. Above that it is Hutchinson's unbiased estimate εᵀ(∇v)ε,
 with one random sign vector ε per sample.
 """
 
-import math
 from contextlib import nullcontext
 
 import torch
@@ -42,5 +41,5 @@ def log_likelihood(
         return torch.cat([v if differentiable else v.detach(), divergence[:, None]], 1)
 
     state = sampler(with_divergence, torch.cat([flat, flat.new_zeros(n, 1)], 1), backwards=True)
-    x0, minus_integral = state[:, :d], state[:, d]
-    return minus_integral - (x0.square().sum(1) + d * math.log(2 * math.pi)) / 2
+    x0, minus_integral = state[:, :d].reshape(x1.shape), state[:, d]
+    return minus_integral + space_of(field).log_noise(x0)

@@ -3,6 +3,9 @@
 With m = α μ1 + β μ0 the mean of x_t and r its spread,
 
     v(x, t) = m' + skip · (x − m) + gain · F((x − m) / r, t).
+
+A wide table has its own r, skip and gain along each of its principal axes. A network narrower than
+the table could not otherwise pass the noise through, to cancel it.
 """
 
 from contextlib import nullcontext
@@ -15,7 +18,7 @@ from rectiflow.flows.conditions import Conditioning
 from rectiflow.flows.paths import Interpolant, Path
 from rectiflow.flows.predictions import Prediction, VelocityPrediction
 from rectiflow.flows.schedulers import per_sample
-from rectiflow.flows.spaces import EUCLIDEAN, Space
+from rectiflow.flows.spaces import EUCLIDEAN, Reading, Space
 from rectiflow.flows.spec import DataSpec
 
 
@@ -30,6 +33,8 @@ class VelocityModel(nn.Module):
 
     mean: Tensor
     spread: Tensor
+    axes: Tensor | None
+    axis_spreads: Tensor
 
     def __init__(
         self,
@@ -48,6 +53,8 @@ class VelocityModel(nn.Module):
         self.averages, self.autocast = averages, bfloat16
         self.register_buffer("mean", torch.zeros(2), persistent=False)
         self.register_buffer("spread", torch.ones(2), persistent=False)
+        self.register_buffer("axes", None, persistent=False)
+        self.register_buffer("axis_spreads", torch.ones(0), persistent=False)
 
     def precondition(self, data: DataSpec, source: DataSpec | None) -> None:
         """Take the moments of both ends. Some pretrained networks must keep the standard ones."""
@@ -56,21 +63,37 @@ class VelocityModel(nn.Module):
             means = torch.broadcast_tensors(torch.tensor(mean0), torch.tensor(data.mean))
             self.mean = torch.stack(means).to(self.mean)
             self.spread = self.spread.new_tensor([spread0, data.spread])
+            self.axes = self.spread.new_tensor(data.axes) if data.axes else None
+            self.axis_spreads = self.spread.new_tensor(data.axis_spreads)
 
     def forward(
         self, x: Tensor, t: Tensor, bfloat16: bool | None = None, **condition: Tensor
     ) -> Tensor:
-        """v, shaped like x of shape (n, ...), for t of shape (n,)."""
+        """v, shaped like x of shape (n, ...), for t of shape (n,). Tokens get logits instead."""
+        shown, finish = self.space.read(x, lambda flat: self.read_flat(flat, t))
+        mixed = self.autocast if bfloat16 is None else bfloat16
+        with torch.autocast(x.device.type, torch.bfloat16) if mixed else nullcontext():
+            output = self.network(shown, t, **condition)
+        shape = (x.shape[0], *self.space.network_shapes(x.shape[1:])[1])
+        if not isinstance(output, Tensor) or output.shape != shape:
+            found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            raise Refused(f"The network must return the shape {shape}, and not {found}.")
+        return finish(output)
+
+    def read_flat(self, x: Tensor, t: Tensor) -> Reading:
         s = self.path.gaussian_form(per_sample(t, x))
         (mean0, mean1), (sigma0, sigma1) = self.mean.unbind(), self.spread.unbind()
         centred = x.addcmul(s.alpha, mean1, value=-1).addcmul(s.beta, mean0, value=-1)
+        if self.axes is not None:
+            sigma1 = torch.cat([sigma1[None], self.axis_spreads])
         skip, gain = self.prediction(s, sigma0, sigma1)
-        scaled = centred * ((s.alpha * sigma1).square() + (s.beta * sigma0).square()).rsqrt()
-        mixed = self.autocast if bfloat16 is None else bfloat16
-        with torch.autocast(x.device.type, torch.bfloat16) if mixed else nullcontext():
-            output = self.network(scaled, t, **condition)
-        if not isinstance(output, Tensor) or output.shape != x.shape:
-            found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-            raise Refused(f"The network must return x's shape, {tuple(x.shape)}, and not {found}.")
-        base = (skip * centred).addcmul(s.d_alpha, mean1).addcmul(s.d_beta, mean0)
-        return base.addcmul(gain, output)
+        shrink = ((s.alpha * sigma1).square() + (s.beta * sigma0).square()).rsqrt()
+        base = self.scaled(centred, skip).addcmul(s.d_alpha, mean1).addcmul(s.d_beta, mean0)
+        return self.scaled(centred, shrink), lambda output: base + self.scaled(output, gain)
+
+    def scaled(self, y: Tensor, factors: Tensor) -> Tensor:
+        """With principal axes, the first factor is for all other directions."""
+        if self.axes is None or factors.shape[1] == 1:
+            return factors * y
+        rest, own = factors[:, :1], factors[:, 1:]
+        return rest * y + ((own - rest) * (y.to(rest) @ self.axes.T)) @ self.axes

@@ -15,6 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from rectiflow.errors import require_number
 from rectiflow.flows.conditions import Condition, moved_to, rows_of
 from rectiflow.flows.model import VelocityModel
+from rectiflow.flows.needs import Need
 from rectiflow.flows.paths import Path, conditional_field
 from rectiflow.flows.randomness import uniform
 from rectiflow.flows.schedulers import per_sample
@@ -59,6 +60,7 @@ class Objective(nn.Module):
     """
 
     averages = False  # Whether the network takes `span`.
+    needs: tuple[Need, ...] = ()
 
     def draw_times(
         self, times: Times, n: int, generator: Generator | None = None
@@ -132,7 +134,7 @@ class MeanFlow(CFM):
     A sample with error e has weight (e + 10⁻³)^−power.
     """
 
-    averages = True
+    averages, needs = True, (Need.FLAT,)
 
     def __init__(self, distinct: float = 0.5, power: float = 0.5, huber: float = 0.0) -> None:
         super().__init__(huber)

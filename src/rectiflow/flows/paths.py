@@ -67,7 +67,7 @@ class Interpolant(Path):
     def __init__(self, scheduler: Scheduler | None = None, sigma: float = 0.0) -> None:
         super().__init__(scheduler)
         require_number("path.sigma", sigma, 0)
-        self.sigma = sigma
+        self.sigma, self.needs = sigma, (Need.FLAT,) if sigma else ()
 
     def blur(self, t: Tensor) -> tuple[Tensor, Tensor] | None:
         return (torch.full_like(t, self.sigma), torch.zeros_like(t)) if self.sigma else None
@@ -97,6 +97,8 @@ class Bridge(Path):
 
     With the entropic coupling at ε = 2σ² this is the Schrödinger bridge.
     """
+
+    needs = (Need.FLAT,)
 
     def __init__(self, scheduler: Scheduler | None = None, sigma: float = 0.5) -> None:
         super().__init__(scheduler)

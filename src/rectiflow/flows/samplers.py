@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import count, pairwise
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Generator, Tensor
 
 from rectiflow.errors import Failed, require, require_count, require_number
 from rectiflow.flows.fields import Field, ModelField
-from rectiflow.flows.needs import SCORE, Need
+from rectiflow.flows.needs import ODE, SCORE, Need
 from rectiflow.flows.paths import Path
 from rectiflow.flows.precision import float64_device
 from rectiflow.flows.randomness import normal_like
@@ -64,13 +65,19 @@ class FixedStep(OnGrid):
     ) -> Tensor:
         """Move x of shape (n, ...) from time t to t + h."""
 
+    def step_from(
+        self, x: Tensor, t: float, h: float, generator: Generator | None, field: Field
+    ) -> Tensor:
+        return self.step(field, x, t, h, generator)
+
     def trajectory(
         self, field: Field, x: Tensor, generator: Generator | None = None, backwards: bool = False
     ) -> Iterator[Tensor]:
         """Yield the state at each grid time, from the first to the last."""
         yield x
         for t, end in pairwise(self.grid(backwards)):
-            x = space_of(field).project(self.step(field, x, t, end - t, generator))
+            method = partial(self.step_from, x, t, end - t, generator)
+            x = space_of(field).step(method, field, x, (t, end), generator)
             yield x
 
     def __call__(
@@ -85,9 +92,8 @@ class Euler(FixedStep):
     def step(
         self, field: Field, x: Tensor, t: float, h: float, generator: Generator | None
     ) -> Tensor:
-        if isinstance(field, ModelField):
-            return x + h * field(x, at(t, x), span=max(h, 0))
-        return x + h * field(x, at(t, x))
+        span = {"span": max(h, 0)} if isinstance(field, ModelField) else {}
+        return space_of(field).move(x, h * field(x, at(t, x), **span))
 
 
 class RungeKutta(FixedStep):
@@ -127,6 +133,8 @@ class Adams(OnGrid):
     The polynomial through those predicts the next state. The slope there then joins them, and the
     step is taken again with all four. The last step is only predicted.
     """
+
+    needs = ODE
 
     def __call__(
         self, field: Field, x: Tensor, generator: Generator | None = None, backwards: bool = False
@@ -176,7 +184,7 @@ class SDE(FixedStep):
 class Dopri5(Sampler):
     """Adaptive Dormand–Prince through torchdiffeq, holding the worst sample to the tolerance."""
 
-    adaptive = True
+    needs, adaptive = ODE, True
 
     def __init__(self, tolerance: float = 1e-5, max_nfe: int = 2000) -> None:
         require_number("sampler.tolerance", tolerance, 1e-14, 1)

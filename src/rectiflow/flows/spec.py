@@ -21,7 +21,10 @@ class DataSpec:
     label: str | None = None  # The name of the column of classes.
     classes: dict[str, float] = field(default_factory=dict)  # Each one's share of the data.
     mean: Any = 0.0  # Of each channel, as nested lists, in the model's units.
-    spread: float = 1.0
+    spread: float = 1.0  # In every direction but along the axes.
+    axes: list[list[float]] = field(default_factory=list)  # A wide table's principal ones.
+    axis_spreads: list[float] = field(default_factory=list)
+    schema: list[dict[str, Any]] = field(default_factory=list)  # A table's, as in tables.py.
     fingerprint: str | None = None
 
     def state(self) -> dict[str, Any]:
@@ -34,11 +37,7 @@ class DataSpec:
     def values(self, points: Any) -> Tensor:
         """A tensor, array, list or DataFrame of the user's points, in the shape (n, ...)."""
         if hasattr(points, "columns") and self.columns:
-            points = points.rename(columns=str)
-            missing = [name for name in self.columns if name not in points.columns]
-            unnamed = [*points.columns] == [*map(str, range(len(self.columns)))]
-            require(unnamed or not missing, f"The DataFrame lacks the columns {missing}.")
-            points = points if missing else points[self.columns]
+            points = self.in_order(points.rename(columns=str))
         x = as_tensor(points)
         x = x[:, None] if x.ndim == 1 and self.value_shape == [1] else x
         expected = ", ".join(map(str, self.value_shape))
@@ -47,6 +46,24 @@ class DataSpec:
         require(x.isfinite().all(), "The points hold a value that is missing or not finite.")
         return as_floats(x, self.codec)
 
+    def in_order(self, frame: Any) -> Any:
+        from rectiflow.flows.tables import find_name, from_frame
+
+        if [*frame.columns] != [*map(str, range(len(self.columns)))]:
+            names = {name: find_name(name, frame.columns) for name in self.columns}
+            missing = [name for name in names if names[name] is None]
+            require(not missing, f"The DataFrame lacks the columns {missing}.")
+            frame = frame[[*names.values()]]
+        return from_frame(frame, self.schema) if self.schema else frame
+
+    def frame(self, x: Tensor) -> Any:
+        """Values of shape (n, d) as a DataFrame, with the user's columns and types."""
+        from rectiflow.flows.tables import to_frame
+
+        names = self.columns or [f"x{j}" for j in range(x.shape[1])]
+        schema = self.schema or [{"name": name, "kind": "number"} for name in names]
+        return to_frame(x.cpu().numpy(), schema)
+
     def encode(self, x: Tensor) -> Tensor:
         x = widenable(x)
         return self.codec.to(x.device).encode(x).float()
@@ -54,6 +71,10 @@ class DataSpec:
     def decode(self, z: Tensor) -> Tensor:
         z = widenable(z)
         return self.codec.to(z.device).decode(z)
+
+    def samples(self, z: Tensor) -> Tensor:
+        """Decoded, and held to what the data allows. Points that are carried may lie beyond it."""
+        return self.codec.to((x := self.decode(z)).device).confine(x)
 
 
 def as_tensor(values: Any) -> Tensor:

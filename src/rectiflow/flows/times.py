@@ -48,6 +48,17 @@ class UShaped(Times):
         return (0.5 + torch.asinh((2 * u - 1) * math.sinh(a / 2)) / a).clamp(0, 1)
 
 
+class Power(Times):
+    """1 − t = u^power, which dwells near the data, where fine detail is made. 1 is uniform."""
+
+    def __init__(self, power: float = 2.0) -> None:
+        require_number("time.power", power, 0.01, 100)
+        self.power = power
+
+    def quantile(self, u: Tensor) -> Tensor:
+        return 1 - (1 - u) ** self.power
+
+
 class Grid(Times):
     """Uniform on 0, 1/k, …, (k − 1)/k. Reflow on these times alone is k-step distillation."""
 

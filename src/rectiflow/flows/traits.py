@@ -10,10 +10,12 @@ from rectiflow.flows.samplers import Euler, Sampler
 
 @dataclass(frozen=True)
 class Traits:
-    normal_source: bool = True
+    normal_source: bool = True  # Whether it starts from its space's own noise.
     independent_pairs: bool = True
     distilled_steps: int | None = None  # The k of a model distilled to k Euler steps.
     held_guidance: float = 1.0  # What its teacher was guided by, which is in the weights.
+    flat: bool = True
+    continuous: bool = True
 
     @property
     def facts(self) -> frozenset[Need]:
@@ -21,6 +23,8 @@ class Traits:
             Need.NORMAL_SOURCE: self.normal_source,
             Need.INDEPENDENT_PAIRS: self.independent_pairs,
             Need.VELOCITY: not self.distilled_steps,
+            Need.FLAT: self.flat,
+            Need.CONTINUOUS: self.continuous,
         }
         return frozenset(need for need in holds if holds[need])
 

@@ -86,7 +86,7 @@ def chosen_metric(run: Run) -> float:
         require(name in metrics, f"The last stage has no {name}. It has: {', '.join(metrics)}.")
         return float(metrics[name])
     scores = [name for name in quality_names(metrics) if not name.endswith("_floor")]
-    return float(metrics[scores[-1]] if scores else "nan")
+    return float(metrics[scores[-1]] if scores else metrics.get("detector_auc", "nan"))
 
 
 def print_summary(run: Run) -> None:

@@ -109,7 +109,7 @@ def write_comparison(
         folder / "comparison.tex",
         "\n".join([*(f"% {latex_text(c)}" for c in comments), *tabulars]),
     )
-    pictured = ("trajectories", "samples_1", "samples_4", "samples_many")
+    pictured = ("trajectories", "samples_1", "samples_4", "samples_many", "columns", "map")
     write_page(
         folder / "comparison.html",
         title=f"Comparison of {len({run.path for row in rows for run, _ in row.members})} runs",

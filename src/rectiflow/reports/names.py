@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 HIGHER_IS_BETTER = re.compile(r"(precision|recall|label_accuracy).*")
-NEVER_RANKED = re.compile(r"seconds|.*_floor|nearest.*|transport_cost|path_energy")
+NEVER_RANKED = re.compile(r"seconds|.*_floor|copies|nearest.*|transport_cost|path_energy")
 SHOWN = {
     **{name: name.upper() for name in ("fid", "kid", "nll", "npe", "ot", "vp", "cfm", "sde")},
     **{name: name.upper() for name in ("mlp", "mnist", "rk4")},
     "w2": "W₂",
     "fd_dinov2": "FD (DINOv2-S)",
     "fd_classifier": "FD (classifier)",
+    "detector_auc": "Detector AUC",
     "unet": "U-Net",
     "dit": "DiT",
     "adamw": "AdamW",

@@ -31,6 +31,8 @@ PICTURES = {
     "samples_4": "4 steps",
     "samples_8": "8 steps",
     "samples_many": "many steps",
+    "columns": "each column: real in grey, generated in blue",
+    "map": "generated places, over the real ones",
     "nearest": "samples over their nearest training images",
 }
 

@@ -4,9 +4,9 @@ import csv
 import io
 import math
 from collections.abc import Callable, Iterable
-from itertools import count
+from itertools import count, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,6 +28,19 @@ class Chunk(NamedTuple):
     labels: list[str] | None
 
 
+def as_text(cells: Any, column: dict[str, Any]) -> list[Any]:
+    """A column of a DataFrame as the user's own file had it."""
+    if column.get("kind") == "category":
+        cells = cells.map(lambda name: spreadsheet_text(str(name)), na_action="ignore")
+    elif column.get("kind") == "date":
+        cells = (
+            cells.dt.strftime(column["format"]) if "format" in column else cells.astype("string")
+        )
+    if "missing" in column:
+        cells = cells.astype(object).where(cells.notna(), column["missing"])
+    return cells.tolist()  # type: ignore[no-any-return]
+
+
 def exporter(
     out: Path, n: int, spec: DataSpec, names: list[str] | None
 ) -> Callable[[Iterable[Chunk]], None]:
@@ -43,15 +56,22 @@ def exporter(
     def table(chunks: Iterable[Chunk]) -> None:
         with replacing(out) as file:
             for i, (values, labels) in enumerate(chunks):
+                cells = [
+                    as_text(own, c)
+                    for (_, own), c in zip_longest(
+                        spec.frame(values).items(), spec.schema, fillvalue={}
+                    )
+                ]
+                names = [
+                    *(columns or (f"x{j}" for j in range(shape[0]))),
+                    *([label] if labels else []),
+                ]
                 text = io.StringIO()
                 writer = csv.writer(text, lineterminator="\n")
-                if i == 0:
-                    header = columns or [f"x{j}" for j in range(shape[0])]
-                    writer.writerow(map(spreadsheet_text, [*header, label] if labels else header))
-                rows = values.tolist()
-                for row, name in zip(rows, labels or (), strict=False):
-                    row.append(spreadsheet_text(name))
-                writer.writerows(rows)
+                writer.writerows([map(spreadsheet_text, names)] if i == 0 else [])
+                writer.writerows(
+                    zip(*cells, *([map(spreadsheet_text, labels)] if labels else []), strict=True)
+                )
                 file.write(text.getvalue().encode())
 
     def picture(chunks: Iterable[Chunk]) -> None:

@@ -9,7 +9,17 @@ Entry = dict[str, Any]  # One element of "rounds" in results.json.
 
 QUALITY = re.compile(r"(w2|fid|fd_\w+?)_(\d+|many|floor)")
 LEADING = ("loss", "field_error", "straightness", "transport_cost")
-TRAILING = ("label_accuracy_many", "nll", "bits_per_dimension")
+TRAILING = (
+    "shape_error",
+    "trend_error",
+    "detector_auc",
+    "detector_auc_floor",
+    "invalid",
+    "copies",
+    "label_accuracy_many",
+    "nll",
+    "bits_per_dimension",
+)
 
 
 def quality_names(names: Iterable[str]) -> list[str]:

@@ -18,10 +18,12 @@ from rectiflow.files import read_json, reading, write_json
 from rectiflow.flows import (
     Conditioning,
     DataSpec,
+    Euclidean,
     Euler,
     Flow,
     Interpolant,
     Objective,
+    Space,
     Traits,
     VelocityModel,
 )
@@ -96,20 +98,30 @@ def new_conditioning(run: Run, data: DataSpec) -> Conditioning:
     return run.build(run.settings.conditioning, offer=offer) if conditional else Conditioning()
 
 
+def new_space(run: Run, data: DataSpec) -> Space:
+    chosen: Space = run.build(run.settings.space)
+    own = data.codec.space()
+    require(
+        not own or type(chosen) is Euclidean, "The table's columns choose its space: leave it out."
+    )
+    return own or chosen
+
+
 def new_model(run: Run, stage: Stage, specs: Specs, device: torch.device) -> VelocityModel:
     settings, averages = run.settings, stage_objective(run, stage).averages
     conditioning = new_conditioning(run, specs.data)
     # A network is asked only for what this run uses, so a user's own need not support more.
     given = conditioning.network_settings() | {"spans": averages, "blueprint": specs.blueprint}
     used = {name: value for name, value in given.items() if value}
+    space = new_space(run, specs.data)
     with seeded(settings.seed, "weights"), within_memory():
-        network = run.build(settings.network, offer={"shape": specs.data.shape}, **used)
+        shape = space.network_shapes(specs.data.shape)[0]
+        network = run.build(settings.network, offer={"shape": shape}, **used)
     path = run.build(stage.path, scheduler=run.build(stage.scheduler))
     prediction = run.build(settings.prediction)
     if isinstance(network, Pretrained):
         prediction = network.prediction(path, prediction, as_trained=stage.number == 1)
     bfloat16 = uses_bfloat16(settings.trainer.precision, specs.data.shape, device)
-    space = run.build(settings.space)
     model = VelocityModel(network, path, prediction, space, conditioning, averages, bfloat16)
     model.precondition(specs.data, specs.source)
     return model.to(device)
@@ -126,8 +138,10 @@ def uses_bfloat16(precision: str, shape: list[int], device: torch.device) -> boo
 
 def assemble(run: Run, stage: Stage, specs: Specs, model: VelocityModel, source: Source) -> Flow:
     settings, k = run.settings, stage.distilled_steps
-    normal, first = specs.source is None and model.space.normal, stage.number == 1
-    traits = Traits(normal, specs.independent and first, k, stage.held_guidance)
+    noise, independent = specs.source is None, specs.independent and stage.number == 1
+    traits = Traits(
+        noise, independent, k, stage.held_guidance, model.space.normal, model.space.continuous
+    )
     sampling_path = None
     if settings.sampling_scheduler:
         check("A change of scheduler", SCORE, traits.facts)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from rectiflow.errors import Failed, require
 from rectiflow.extras import extra
-from rectiflow.flows import Euler, FixedStep, Flow, Identity, ModelField, RungeKutta, Sampler
+from rectiflow.flows import Euler, FixedStep, Flow, Identity, ModelField, RungeKutta
+from rectiflow.flows.needs import ODE
 
 MAX_NFE = 1000
 
@@ -22,8 +23,12 @@ class Transport(nn.Module):
         super().__init__()
         sampler = flow.sampler
         require(
-            not sampler.adaptive and sampler.needs == Sampler.needs,
+            not sampler.adaptive and {*sampler.needs} <= {*ODE},
             "A graph has fixed steps and no noise: choose a sampler such as euler or midpoint.",
+        )
+        require(
+            flow.traits.continuous,
+            "Categories and gaps are drawn at random, and a graph has no noise: use out=FOLDER.",
         )
         require(not flow.sampling_path, "A graph keeps its scheduler: leave scheduler out.")
         self.model = copy.deepcopy(flow.model).cpu().eval().requires_grad_(False)
@@ -40,7 +45,7 @@ class Transport(nn.Module):
     def example(self) -> dict[str, Tensor]:
         """Of no real record, since an exported program keeps its example."""
         flow, generator = self.flow, torch.Generator().manual_seed(0)
-        z = torch.randn(3, *flow.shape, generator=generator)
+        z = self.model.space.noise((3, *flow.shape), generator)
         condition = self.model.conditioning.draw(3, generator)
         nfe = flow.solve(z[:1], {name: value[:1] for name, value in condition.items()})[1]
         require(nfe <= MAX_NFE, f"A graph holds at most {MAX_NFE:,} evaluations: use fewer steps.")
@@ -62,6 +67,7 @@ def looped(sampler: FixedStep, field: ModelField, z: Tensor) -> Tensor:
         def unit(x: Tensor, s: Tensor) -> Tensor:
             return (end - t) * model(x, t + (end - t) * s, **condition)
 
+        vars(unit)["space"] = field.space
         return i + 1, field.space.project(sampler.step(unit, z, 0, 1, None)).contiguous()
 
     _, z = torch.while_loop(lambda i, z: i < sampler.steps, step, (torch.tensor(0), z))

@@ -25,6 +25,9 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     trainer = {key: value for key, value in config["trainer"].items() if key in TRAINER_KEYS}
     config["trainer"] = {"cuda_graph": False, "max_time": None} | trainer
     config["distill"].setdefault("robust", False)
+    for end in ("data", "source"):  # Every column was a number, and every spelling a class.
+        if config[end].get("_target_") == "rectiflow.data.table.TableFile":
+            config[end]["kinds"] = "number"
     if config["logger"].get("_target_") == "rectiflow.training.journal.Logger":
         config["logger"] = {}
     return config

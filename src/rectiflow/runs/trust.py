@@ -14,7 +14,8 @@ from rectiflow.errors import Refused, require
 TRUST = "If you trust the run, add trust=true (in Python, trust=True)."
 # Parts that no shipped config names, but stages and saved flows do.
 IMPLIED = {
-    f"rectiflow.flows.{name}" for name in ("Grid", "Robust", "Traits", "Conditioning", "Withheld")
+    f"rectiflow.flows.{name}"
+    for name in ("Grid", "Robust", "Traits", "Conditioning", "Withheld", "Product")
 }
 OWN_NAMES = re.compile(
     r"config\.yaml|metrics\.csv|report\.html|multirun\.yaml|comparison\.\w+|\.lock"

@@ -1,6 +1,7 @@
 """Learning what a run's config would have said, from the data in a user's own Trainer."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from inspect import signature
 from itertools import tee
 from typing import Any
@@ -20,10 +21,16 @@ from rectiflow.flows.spec import as_floats
 from rectiflow.networks.base import Network
 
 
-def spec_of(trainer: Trainer) -> tuple[DataSpec, DataSpec | None]:
+def spec_of(trainer: Trainer, space: flows.Space) -> tuple[DataSpec, DataSpec | None]:
     """Of the training data, and of its source if the batches bring one."""
     if isinstance(module := trainer.datamodule, FlowData):  # type: ignore[attr-defined]
-        return module.dataset.spec(), None
+        own = module.dataset.train.codec.space()
+        require(
+            not own or not space.normal,
+            "These columns are not all numbers: give FlowMatching space=data.dataset.space, and a"
+            " network for its network_shapes.",
+        )
+        return module.dataset.spec(space), None
     batches, again, first = tee(shuffled(trainer.train_dataloader or ()), 3)
     ends = [batches]
     if next(first).x0 is not None:
@@ -32,7 +39,7 @@ def spec_of(trainer: Trainer) -> tuple[DataSpec, DataSpec | None]:
     for end in ends:
         points = points_of(end, 2**14)
         count = 0 if points.labels is None else int(points.labels.max()) + 1
-        specs.append(Dataset(points, points, [*map(str, range(count))]).spec())
+        specs.append(Dataset(points, points, [*map(str, range(count))]).spec(space))
     data, source = trainer.strategy.broadcast([*specs, None][:2])
     assert data
     return data, source
@@ -74,11 +81,17 @@ def new_flow(
     model: VelocityModel,
     conditioning: flows.Conditioning,
     coupling: flows.Coupling,
+    objective: flows.Objective,
     data: DataSpec,
     source: DataSpec | None,
 ) -> Flow:
-    traits = flows.Traits(source is None and model.space.normal, coupling.independent)
-    for part in (model.path, coupling):
+    space = model.space
+    traits = flows.Traits(
+        source is None, coupling.independent, None, 1, space.normal, space.continuous
+    )
+    if isinstance(space, flows.Categorical):
+        data = replace(data, codec=flows.Tokens())
+    for part in (model.path, coupling, objective):
         check(type(part).__name__, part.needs, traits.facts)
     require(
         not coupling.whole, f"{type(coupling).__name__} is fitted by a run: use rectiflow.train."
@@ -100,7 +113,7 @@ def to_pairs(
             condition[name] = value.to(kind or value.dtype)
         elif name != "label":
             raise Refused(f"The batch has {name!r}, which the network's forward does not take.")
-    x1 = codec.fill(codec.encode(as_floats(batch.x, codec)).to(dtype), generator)
+    x1 = codec.draw(as_floats(batch.x, codec), generator).to(dtype)
     x0 = model.space.noise(x1.shape, generator) if batch.x0 is None else as_floats(batch.x0, codec)
     x0 = x0.to(dtype)
     if coupling.independent and batch.x0 is not None:  # Else the rows would stay paired.

@@ -19,13 +19,14 @@ from rectiflow.flows import (
     Normal,
     OptimalTransport,
     Pixels,
+    Space,
 )
 from rectiflow.flows.precision import float64_device
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.sources import Source
 from rectiflow.progress import note
 from rectiflow.reports.text import console_text
-from rectiflow.runs.assembly import Specs, new_conditioning, read_tensors
+from rectiflow.runs.assembly import Specs, new_conditioning, new_space, read_tensors
 from rectiflow.runs.folder import Run
 from rectiflow.runs.stages import Stage
 from rectiflow.training.world import World
@@ -58,14 +59,17 @@ class RunData:
                 sample = data.load() if world.leads else None
             data.dataset = world.broadcast(sample)
         with world.leader_first():
-            spec = loaded(data, "data", codecs[0], known.data if known else None, own)
-            offer = trust | {"shape": spec.shape, "space": run.build(settings.space)}
+            space = run.build(settings.space)
+            spec = loaded(data, "data", codecs[0], space, known.data if known else None, own)
+            offer = trust | {"shape": spec.shape, "space": new_space(run, spec)}
             source, source_spec = run.build(settings.source, offer=offer), None
             if not isinstance(source, Normal):
                 if coupling.by_row:
                     source.pair_with(data)
                 codec = None if getattr(source, "generated", False) else codecs[1]
-                source_spec = loaded(source, "source", codec, known.source if known else None, own)
+                source_spec = loaded(
+                    source, "source", codec, space, known.source if known else None, own
+                )
         specs = Specs(spec, source_spec, coupling.independent, known.blueprint if known else None)
         inputs = cls(run, data, source, coupling, specs, world)
         inputs.check()
@@ -101,6 +105,13 @@ class RunData:
             " table's data.label.",
         )
         if source:
+            spaces = [end.space for end in (data, source)]
+            require(
+                all(space is None or space.continuous for space in spaces)
+                and type(spaces[0]) is type(spaces[1]),
+                "Data to data needs the same kinds of column at both ends, with no categories or"
+                " gaps. Choose them with data.columns and source.columns.",
+            )
             require(
                 source.shape == data.shape,
                 f"The source has shape {source.shape} and the data {data.shape}. They must match.",
@@ -192,7 +203,7 @@ class RunData:
 
 
 def loaded(
-    module: FlowData, end: str, codec: Codec | None, known: DataSpec | None, own: bool
+    module: FlowData, end: str, codec: Codec | None, space: Space, known: DataSpec | None, own: bool
 ) -> DataSpec:
     """Load it under the chosen codec, or in the units `known` from this run or an earlier one."""
     if not isinstance(module, FlowData):
@@ -200,8 +211,12 @@ def loaded(
     module.prepare_data()
     module.setup("fit")
     if known is None:
+        numeric = all(c["kind"] != "category" and "missing" not in c for c in module.dataset.schema)
+        require(
+            numeric or not codec, "Categories and gaps need the table's own codec: leave codec out."
+        )
         module.dataset = replace(module.dataset, codec=codec)
-        return module.dataset.spec()
+        return module.dataset.spec(space)
     different = (
         f"The {end} is not what this run was trained on. Point {end}.path at the original, or start"
         " a new run."
@@ -216,11 +231,11 @@ def loaded(
         f" and this one's {shape} and {columns}. They must match.",
     )
     module.dataset = module.dataset.in_units_of(known)
-    spec = module.dataset.spec()
+    spec = module.dataset.spec(space)
     if not own:
-        return replace(spec, mean=known.mean, spread=known.spread)
+        return replace(known, classes=spec.classes, label=spec.label, fingerprint=spec.fingerprint)
     if known.fingerprint is None:  # A table of format 1 is known by the mean of its training rows.
-        varying = known.codec.affine(torch.zeros(()))[1] > 0
+        varying = known.codec.stretch(torch.zeros(known.shape))[1] > 0
         same = bool(
             (torch.tensor(spec.mean) - torch.tensor(known.mean))[varying].abs().max() < 2e-6
         )

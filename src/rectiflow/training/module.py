@@ -201,10 +201,12 @@ class FlowMatching(LightningModule):
 
     def on_train_start(self) -> None:
         if self.template is None:
-            data, source = spec_of(self.trainer)
+            data, source = spec_of(self.trainer, self.model.space)
             conditioning, count = conditioning_for(self.model, data, self.trainer)
             self.class_counts = Counter() if count else None
-            self.adopt(new_flow(self.model, conditioning, self.coupling, data, source))
+            self.adopt(
+                new_flow(self.model, conditioning, self.coupling, self.objective, data, source)
+            )
         self.average.to(self.device, self.model.mean.dtype)
         # Resuming from an epoch's last batch ends that epoch again, and EarlyStopping then looks.
         self.trainer.callback_metrics.update(self.stored_metrics)
@@ -274,4 +276,6 @@ class FlowMatching(LightningModule):
             if labels:
                 conditioning = flows.Labels(labels["classes"], labels["dropout"])
             self.class_counts = None if counts is None else Counter(counts)
-            self.adopt(new_flow(self.model, conditioning, self.coupling, data, source))
+            self.adopt(
+                new_flow(self.model, conditioning, self.coupling, self.objective, data, source)
+            )

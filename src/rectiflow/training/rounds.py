@@ -11,10 +11,11 @@ from lightning.pytorch.loggers import Logger
 
 from rectiflow.errors import require
 from rectiflow.flows import Need
-from rectiflow.flows.needs import SCORE, check
+from rectiflow.flows.needs import ODE, SCORE, check
 from rectiflow.networks import Pretrained
 from rectiflow.reports.report import write_report
 from rectiflow.reports.summary import QUALITY
+from rectiflow.runs.assembly import stage_objective
 from rectiflow.runs.folder import Run, locked
 from rectiflow.runs.stages import Stage
 from rectiflow.training.callbacks import Probe
@@ -98,10 +99,11 @@ def rehearse(inputs: RunData, world: World) -> None:
                 )
         if stage.number == 1 < len(stages):
             sampler = run.build(settings.reflow.sampler, offer={"path": model.path})
-            require(
-                {*sampler.needs} == {Need.VELOCITY}, "Reflow's pairs need an ODE reflow.sampler."
-            )
+            check("Reflow or distillation", [Need.CONTINUOUS], flow.traits.facts)
+            require({*sampler.needs} <= {*ODE}, "Reflow's pairs need an ODE reflow.sampler.")
             flow.traits.guidance_left(settings.reflow.guidance, model.conditioning.blank())
+        objective = stage_objective(run, stage)
+        check(f"The objective {type(objective).__name__}", objective.needs, flow.traits.facts)
         fit.rehearse()
 
 

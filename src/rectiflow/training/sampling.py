@@ -11,8 +11,7 @@ from omegaconf import OmegaConf
 from rectiflow.data.inputs import read_inputs
 from rectiflow.errors import Failed, require
 from rectiflow.files import printable
-from rectiflow.flows import Need
-from rectiflow.flows.needs import check
+from rectiflow.flows.needs import ODE, Need, check
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.sources import chunk_size
 from rectiflow.reports.sample_files import Chunk, exporter
@@ -47,17 +46,20 @@ def sample(folder: str, trust: bool, config: Any, request: dict[str, Any]) -> No
         offer = {"path": flow.sampling_path or flow.model.path}
         sampler = run.build(run.settings.sampler, offer=offer)
     if backwards:
-        check("Inversion", [Need.VELOCITY], flow.traits.facts)
+        check("Inversion", ODE, flow.traits.facts)
         require(
             flow.source_data or not flow.data.codec.images or asked.out.lower().endswith(".npy"),
             "Noise does not survive being stored as 8-bit pixels: use out=FILE.npy.",
         )
 
     # Noise goes under the data's column names.
-    origin = flow.source_data or replace(flow.origin, columns=flow.columns)
+    origin = flow.source_data or replace(
+        flow.origin, columns=flow.columns if flow.shape == flow.data.value_shape else []
+    )
     start, end = (flow.data, origin) if backwards else (origin, flow.data)
     conditioning, given = flow.model.conditioning, None
     if asked.input:
+        check("input=", [Need.CONTINUOUS], flow.traits.facts)
         labelled = conditioning.blank() != {} and asked.label is None
         options = asked.reading | {"label": flow.data.label if labelled else None}
         given = read_inputs(Path(asked.input), start, options)
@@ -75,7 +77,9 @@ def sample(folder: str, trust: bool, config: Any, request: dict[str, Any]) -> No
         z, nfe = flow.solve(x, condition, generator, sampler, asked.guidance, backwards)
         if not z.isfinite().all():
             raise Failed("The samples are not finite. Use more steps, or less guidance.")
-        return Chunk(end.decode(z.cpu()), conditioning.names(condition)), nfe
+        return Chunk(
+            (end.decode if given else end.samples)(z.cpu()), conditioning.names(condition)
+        ), nfe
 
     def chunks() -> Iterator[Chunk]:
         for result, nfe in world.map("sampling", chunk, range(0, total, size)):

@@ -5,6 +5,7 @@ from rectiflow.training.callbacks.losses import FieldError, HeldOutLoss, Likelih
 from rectiflow.training.callbacks.pictures import Pictures
 from rectiflow.training.callbacks.probe import Evaluation, Probe, Score
 from rectiflow.training.callbacks.quality import FID, Wasserstein
+from rectiflow.training.callbacks.tables import TableScores
 
 __all__ = [
     "FID",
@@ -16,5 +17,6 @@ __all__ = [
     "Probe",
     "Score",
     "Straightness",
+    "TableScores",
     "Wasserstein",
 ]

@@ -22,7 +22,7 @@ class Straightness(Probe):
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         flow, held_out = evaluation.flow, evaluation.data.held_out
-        if Need.VELOCITY not in flow.traits.facts:
+        if not flow.traits.facts >= {Need.VELOCITY, Need.FLAT}:
             return {}
         with_npe = (
             evaluation.final and len(flow.shape) == 1 and n <= min(len(held_out), MAX_W2_POINTS)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rectiflow.data.pairs import PairSource
 from rectiflow.flows import Batch, Identity, Need
-from rectiflow.flows.needs import SCORE
+from rectiflow.flows.needs import LIKELIHOOD, SCORE
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.sources import chunk_size
 from rectiflow.training.callbacks.probe import Evaluation, Probe, Score
@@ -79,7 +79,7 @@ class Likelihood(Probe):
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         flow, held_out, images = evaluation.flow, evaluation.data.held_out, evaluation.data.images
-        if not flow.traits.facts >= {Need.VELOCITY, Need.NORMAL_SOURCE}:
+        if not flow.traits.facts >= {*LIKELIHOOD}:
             return {}
         rows, conditioning = held_out.spread_over(n), flow.model.conditioning
         sampler, chunk = flow.backward_sampler, chunk_size(flow.shape) // 4

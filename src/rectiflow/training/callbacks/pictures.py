@@ -32,7 +32,7 @@ class Pictures(Quality):
         self.records = records
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
-        if not (evaluation.world.leads and evaluation.folder):
+        if not (evaluation.world.leads and evaluation.folder and evaluation.flow.traits.flat):
             return {}
         flow, images = evaluation.flow, evaluation.data.images
         n = min(n, 64 if images else chunk_size(flow.shape))

@@ -65,7 +65,7 @@ class Wasserstein(Quality):
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         data = evaluation.data
-        if data.images:
+        if data.images or not evaluation.flow.traits.flat:
             return {}
         n = min(n, len(data.held_out))
         clouds, protocols = [], {}
