@@ -38,9 +38,10 @@ from sdv.metadata import Metadata
 frame, name, seed = pandas.read_csv(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 torch.manual_seed(seed)
 began = time.time()
-model = getattr(single_table, name + "Synthesizer")(Metadata.detect_from_dataframe(frame))
-model.fit(frame)
-model.sample(len(frame)).to_csv(sys.argv[1], index=False)
+tables = {"adult": frame}
+model = getattr(single_table, name + "Synthesizer")(Metadata.detect_from_dataframes(tables))
+model.fit(tables)
+model.sample(len(frame))["adult"].to_csv(sys.argv[1], index=False)
 print(time.time() - began)
 """
 

@@ -237,6 +237,7 @@ def test_the_first_sweep_compares_paths_that_differ(cli):
 
 
 @pytest.mark.parametrize("kind", ["run", "sweep"])
+@pytest.mark.slow
 def test_nothing_is_imported_from_where_a_stored_folder_says(cli, kind):
     planted = Path("planted").resolve()
     planted.mkdir()

@@ -20,7 +20,9 @@ def copies():
     shutil.copytree(ROOT / "tests/formats/1", "reflowed")
 
 
-@pytest.mark.parametrize("name", ["reflowed", "table", "images", "distilled"])
+@pytest.mark.parametrize(
+    "name", ["reflowed", "table", "distilled", pytest.param("images", marks=pytest.mark.slow)]
+)
 def test_a_run_in_format_1_opens_whole(cli, name):
     def assert_same_samples(round=None):
         stored = torch.tensor(np.load(f"{name}/samples.npy"))

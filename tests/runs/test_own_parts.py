@@ -9,6 +9,7 @@ import rectiflow
 from rectiflow.errors import Refused
 
 
+@pytest.mark.slow
 def test_own_parts_work_in_ddp_resume_and_load(cli):
     parts = ["data=line", "path=wobbly", "coupling=sorted", "network=small", "sampler=plain"]
     parts += ["steps=200"]

@@ -62,6 +62,7 @@ def test_two_processes_train_sample_and_evaluate_as_one(cli, single):
     np.testing.assert_allclose(np.load("1.npy"), np.load("2.npy"), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes(single, tmp_path):
     torchrun = [
         sys.executable,
@@ -86,6 +87,7 @@ def test_two_torchrun_nodes(single, tmp_path):
     assert_same_up_to_rounding(folder, single)
 
 
+@pytest.mark.slow
 def test_two_tasks_with_sruns_variables_run_a_sweep_past_a_refused_job(single, tmp_path):
     common = {
         "SLURM_JOB_ID": "5",
@@ -127,12 +129,14 @@ def test_a_run_stopped_on_two_processes_resumes_on_one(cli, single):
     ("action", "message"),
     [("raise", "Worker 1 failed: the cat"), ("SIGKILL", "Worker 1 was killed")],
 )
+@pytest.mark.slow
 def test_the_job_ends_with_the_error_of_the_worker_that_died(cli, action, message):
     death = f"+callbacks.trouble={{_target_:trouble.Trouble,action:{action},rank:1}}"
     outcome = cli("train", *TINY, *OWN, death, "trainer.devices=2", "hydra.run.dir=run", expect=1)
     assert message in outcome.err and message in results("run")["error"]
 
 
+@pytest.mark.slow
 def test_meanflow_gradients_and_image_scores_agree_on_one_and_two_processes(cli):
     # With plain SGD, equal weights mean equal gradients.
     sgd = [

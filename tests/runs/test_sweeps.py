@@ -33,6 +33,7 @@ def history(run):
     return [record["item"] for record in records(run, "history")]
 
 
+@pytest.mark.slow
 def test_a_sweep_on_two_processes_gives_four_runs_four_logs_and_one_comparison(cli):
     settings = [
         "trainer.devices=2",
@@ -93,6 +94,7 @@ def test_wandb_shows_a_crash_and_resume_continues_the_same_run(cli, monkeypatch)
     ]
 
 
+@pytest.mark.slow
 def test_the_command_of_the_wandb_sweep_file_runs_as_an_agent_would_start_it(monkeypatch):
     sweep = yaml.safe_load((ROOT / "sweeps/wandb/search.yaml").read_text())
     values = {key: p.get("values", [p.get("max")])[-1] for key, p in sweep["parameters"].items()}
@@ -203,6 +205,7 @@ def test_a_job_returns_the_chosen_metric_to_the_sweeper(cli, monkeypatch):
     assert math.isnan(returned[1].return_value)
 
 
+@pytest.mark.slow
 def test_parallel_jobs_save_on_sigterm_and_resume(cli):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     parallel = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "seed=0,1,2"]
@@ -219,6 +222,7 @@ def test_parallel_jobs_save_on_sigterm_and_resume(cli):
     assert "Round 1" in resumed.communicate(timeout=240)[0] and resumed.returncode == 0
 
 
+@pytest.mark.slow
 def test_the_slurm_launcher_asks_for_a_gpu_per_device_and_submitit_runs_jobs(cli, monkeypatch):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     executor = mock.Mock(**{"map_array.side_effect": SystemExit(9)})
@@ -247,6 +251,7 @@ def test_a_job_that_lacks_a_required_key_is_recorded(cli):
     assert "cannot be changed" in cli("resume", "s", "steps=40", expect=2).err
 
 
+@pytest.mark.slow
 def test_wandb_offline_is_obeyed_by_a_user_who_is_logged_in(monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.delenv("WANDB_SERVICE", raising=False)

@@ -120,7 +120,7 @@ def find_layout(
             or len(rest) < 2
             or len(below[0]) != width
             or not names_numbers(below[0], below[1:]),
-            f"{path} has more than one line of column names ({first + 1}, {rest[0] + 1}). Keep one.",
+            f"{path} has more than one line of column names: remove line {rest[0] + 1}.",
         )
         names, first = rows[first], first + 1
         require(

@@ -211,7 +211,8 @@ def typed(
         cells = pd.concat([part[name] for part in parts.values()], ignore_index=True)
         return Column(cells.set_axis(index), first.attrs.get("decimal"), notes.append)
 
-    values, schema, dropped = np.empty((len(index), len(names)), order="F"), [], []
+    schema: Schema = []
+    values, dropped = np.empty((len(index), len(names)), order="F"), []
     for name in names:
         own = column(name)
         if kinds.get(name) != "ignore" and (found := own.read(kinds.get(name), chosen)) is not None:

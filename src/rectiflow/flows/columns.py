@@ -15,9 +15,10 @@ from torch import Generator, Tensor
 from rectiflow.errors import require
 from rectiflow.flows.codecs import Codec
 from rectiflow.flows.discrete import Categorical
-from rectiflow.flows.manifolds import Sphere, Torus
+from rectiflow.flows.manifolds import Sphere, Torus, blur_of
 from rectiflow.flows.numbers import FEW, Numbers
 from rectiflow.flows.product import Product
+from rectiflow.flows.randomness import choose, normal_like, uniform
 from rectiflow.flows.spaces import Euclidean, Space
 
 GAP = 1e308  # A missing value, where values must be sorted.
@@ -36,7 +37,7 @@ class Columns(Codec):
 
     def fit(self, x: Tensor) -> None:
         def levels(j: int) -> list[float]:
-            return x[:, j].nan_to_num(GAP).unique().tolist()
+            return [*x[:, j].nan_to_num(GAP).unique().tolist()]
 
         found = {j: levels(j) for j in self.of_kind("category")}
         numeric = sorted(self.of_kind("number", "integer", "boolean", "date"))
@@ -52,13 +53,15 @@ class Columns(Codec):
         for j in sorted({*self.gappy} & {*self.numeric}):
             patterns[x[:, j].isnan().numpy().tobytes()].append(j)
         self.gaps = [*patterns.values()]
-        self.constants = [[j, own[0]] for j, own in found.items() if len(own) == 1]
-        self.tokens = sorted([[j, own] for j, own in found.items() if len(own) > 1], key=size_of)
+        self.constants = [(j, own[0]) for j, own in found.items() if len(own) == 1]
+        self.tokens = sorted([(j, own) for j, own in found.items() if len(own) > 1], key=size_of)
         require(
             sum(map(size_of, self.tokens)) <= MAX_LEVELS,
             f"The categories have over {MAX_LEVELS:,} values. Leave some out with data.kinds.",
         )
         self.place, self.angles = self.of_kind("latitude", "longitude"), self.of_kind("angle")
+        if self.place:
+            self.scales, self.shares = blur_of(self.unit_vectors(x))
         # Degrees come back from 0 to 360 if they went in so, and else from −180 to 180.
         self.starts = torch.where((x[:, self.place[1:] + self.angles] > 180).any(0), 0.0, -180.0)
 
@@ -76,13 +79,22 @@ class Columns(Codec):
         return self.with_others(self.numbers.encode(x[:, self.numeric]), x)
 
     def draw(self, x: Tensor, generator: Generator) -> Tensor:
-        return self.with_others(self.numbers.draw(x[:, self.numeric], generator), x)
+        z = self.with_others(self.numbers.draw(x[:, self.numeric], generator), x)
+        if self.place:
+            place = z[:, len(self.numeric) :][:, :3]
+            which = choose(
+                self.shares.expand(len(z), -1), uniform(len(z), generator).to(self.shares)
+            )
+            place += self.scales[which, None].to(z) * normal_like(place, generator)
+            place /= place.norm(dim=1, keepdim=True)
+        return z
+
+    def unit_vectors(self, x: Tensor) -> Tensor:
+        lat, lon = (x[:, self.place] * (math.pi / 180)).unbind(1)
+        return torch.stack([lat.cos() * lon.cos(), lat.cos() * lon.sin(), lat.sin()], 1)
 
     def with_others(self, z: Tensor, x: Tensor) -> Tensor:
-        pieces = [z]
-        if self.place:
-            lat, lon = (x[:, self.place] * (math.pi / 180)).unbind(1)
-            pieces += [torch.stack([lat.cos() * lon.cos(), lat.cos() * lon.sin(), lat.sin()], 1)]
+        pieces = [z, self.unit_vectors(x)] if self.place else [z]
         pieces += [x[:, self.angles] * (math.pi / 180)] if self.angles else []
         pieces += [x[:, columns[:1]].isnan() for columns in self.gaps]
         for j, levels in self.tokens:
@@ -123,8 +135,9 @@ class Columns(Codec):
         return self.numbers.log_determinant(x[:, self.numeric])
 
     def stretch(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        return (self.numbers if len(self.numeric) == len(self.kinds) else super()).stretch(z)
+        plain = len(self.numeric) == len(self.kinds)
+        return self.numbers.stretch(z) if plain else super().stretch(z)
 
 
-def size_of(token: list[Any]) -> int:
+def size_of(token: tuple[int, list[float]]) -> int:
     return len(token[1])

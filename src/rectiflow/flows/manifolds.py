@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from rectiflow.flows.paths import Path
+from rectiflow.flows.randomness import stream
 from rectiflow.flows.spaces import Reading, Space, share_of_way
 
 
@@ -86,3 +87,24 @@ class Torus(Space):
 
     def project(self, x: Tensor) -> Tensor:
         return x - math.tau * (x / math.tau + 0.5).floor()
+
+
+def blur_of(places: Tensor) -> tuple[Tensor, Tensor]:
+    """Scales in radians, and shares, of the kernel that best predicts each place from the rest.
+
+    A few thousand places are soon memorised. Blurred by it, they are a density worth learning.
+    """
+    places, scales = places.double(), 2.0 ** -torch.arange(10.0).double()
+    own = torch.randperm(len(places), generator=stream("blur"))[:1000]
+    densities = []
+    for rows in own.split(max(2**22 // len(places), 1)):
+        gaps = (places[rows] @ places.T - 1).index_put(
+            (torch.arange(len(rows)), rows), -scales[0] * 1e9
+        )
+        densities.append(
+            torch.stack([(gaps / s**2).clamp(min=-99).exp().sum(1) / s**2 for s in scales], 1)
+        )
+    each, shares = torch.cat(densities), torch.ones_like(scales)
+    for _ in range(200):  # Expectation–maximisation.
+        shares = F.normalize(each * shares, 1, eps=1e-300).mean(0)
+    return 0.7 * scales, shares  # The network adds some blur of its own.

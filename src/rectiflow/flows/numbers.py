@@ -116,7 +116,7 @@ class Numbers(Standardise):
         x, on_grid = self.unrounded(z), self.step > 0
         step, unit = self.step.where(on_grid, 1), self.unit.where(on_grid, 1)
         rounded = ((self.low + ((x - self.low) / step).round() * step) * unit).round() / unit
-        kept = (rounded + 0).where(on_grid, x).maximum(self.floor).minimum(self.ceiling)
+        kept: Tensor = (rounded + 0).where(on_grid, x).maximum(self.floor).minimum(self.ceiling)
         return kept.detach() + (x - x.detach()) if z.requires_grad else kept
 
     def confine(self, x: Tensor) -> Tensor:

@@ -19,8 +19,8 @@ x = flow.{call}
 
 ## What it holds
 
-The weights, the settings of its parts, and the names, means and scales of the data's columns and
-classes. It holds no training records, though any trained model can come to reproduce some.
+The weights, the settings of its parts, and each column's name, range, quantiles and
+categories. It holds no training records, though any trained model can come to reproduce some.
 """
 
 

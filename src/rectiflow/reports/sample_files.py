@@ -4,7 +4,7 @@ import csv
 import io
 import math
 from collections.abc import Callable, Iterable
-from itertools import count, zip_longest
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,12 +56,8 @@ def exporter(
     def table(chunks: Iterable[Chunk]) -> None:
         with replacing(out) as file:
             for i, (values, labels) in enumerate(chunks):
-                cells = [
-                    as_text(own, c)
-                    for (_, own), c in zip_longest(
-                        spec.frame(values).items(), spec.schema, fillvalue={}
-                    )
-                ]
+                frame, schema = spec.frame(values), spec.schema or [{}] * shape[0]
+                cells = [as_text(frame.iloc[:, j], column) for j, column in enumerate(schema)]
                 names = [
                     *(columns or (f"x{j}" for j in range(shape[0]))),
                     *([label] if labels else []),
