@@ -66,6 +66,17 @@ def isolated(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def charts_are_drawn_but_not_rendered(request, monkeypatch):
+    """Rendering takes longer than a tiny run's training. Shared and slow runs still do it."""
+
+    def draw(charts, page):
+        return {title: ("chart.pdf", b"") for title, chart in charts.items() if chart.draw()}
+
+    if not any(map(request.node.get_closest_marker, ("slow", "charts"))):
+        monkeypatch.setattr("rectiflow.reports.report.publish", draw)
+
+
+@pytest.fixture(autouse=True)
 def seeded_and_in_a_scratch_folder(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)

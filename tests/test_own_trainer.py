@@ -119,6 +119,18 @@ def test_named_tensors_of_an_endless_stream_reach_the_network():
         fit(FlowMatching(MLP([1])), DataLoader(Endless(), None), 1)
 
 
+def test_a_callback_measures_on_endless_loaders():
+    class Noise(IterableDataset):
+        def __iter__(self):
+            return iter(lambda: torch.randn(2), None)
+
+    loader, limits = DataLoader(Noise(), 64), {"val_check_interval": 5, "limit_val_batches": 2}
+    probe = rectiflow.Wasserstein(128, steps=[])
+    trainer = lightning.Trainer(max_steps=5, callbacks=[probe], **limits, **QUIET)
+    trainer.fit(FlowMatching(MLP([2])), loader, loader)
+    assert trainer.callback_metrics["w2_many"] < 1
+
+
 def test_arrays_with_three_axes_are_not_clamped_and_draws_differ():
     module = FlowMatching(MLP([1, 4, 4], width=16))
     fit(module, DataLoader(3 * torch.randn(512, 1, 4, 4), 64), 8)
@@ -167,7 +179,7 @@ class Sequences(nn.Module):
         self.mix = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.SiLU())
 
     def forward(self, x, t):
-        return self.out(self.mix(self.embed(x))).view(-1, 4, 5)
+        return self.out(self.mix(self.embed(x) * t[:, None, None])).view(-1, 4, 5)
 
 
 @pytest.mark.parametrize("source", ["mask", "uniform"])
@@ -175,7 +187,7 @@ def test_token_sequences_train_through_the_same_module(source):
     counting = (torch.randint(5, (1024, 1)) + torch.arange(4)) % 5
     adam = {"optimizer": lambda p: torch.optim.Adam(p, 2e-2)}
     module = FlowMatching(Sequences(), space=flows.Categorical(5, source), **adam)
-    fit(module, DataLoader(counting, 128), 250)
+    fit(module, DataLoader(counting, 128, shuffle=True), 250)
     x = module.flow().sample(500)
     assert x.dtype == torch.long and len(x[:, 0].unique()) == 5
     assert (x.diff() % 5 == 1).all(1).float().mean() > 0.9

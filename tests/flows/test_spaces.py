@@ -60,7 +60,7 @@ def test_the_likelihood_on_the_sphere_is_that_of_a_mobius_map():
     def rise(x, t):
         return sphere.read(x, None)[1](up.expand_as(x))
 
-    x = sphere.noise((100, 3), stream()).double()
+    x = sphere.project(sphere.noise((100, 3), stream()).double())
     exact = -2 * (math.cosh(1) - math.sinh(1) * x[:, 2]).log() - math.log(4 * math.pi)
     assert_close(flows.log_likelihood(field_of(rise, sphere), x, flows.Dopri5(1e-10)), exact)
 

@@ -224,7 +224,7 @@ def test_odd_networks_work_or_are_refused_before_training(cli):
     def network(name):
         return [*TINY, *OWN, "network=small", f"network._target_=odd.{name}"]
 
-    assert "must return x's shape" in cli("train", *network("Narrow"), expect=2).err
+    assert "must return the shape (2, 2)" in cli("train", *network("Narrow"), expect=2).err
     assert "Batch norm" in cli("train", *network("Normed"), "trainer.accumulate=2", expect=2).err
     cli("train", *network("Tied"), "reflow.rounds=2", "hydra.run.dir=run")
     assert rectiflow.load("run", trust=True).sample(3).isfinite().all()

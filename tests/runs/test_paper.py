@@ -60,6 +60,7 @@ def test_compare_returns_a_dataframe_and_writes_nothing(sweep):
     assert (table["seeds"] == 2).all() and not [*Path().iterdir()]
 
 
+@pytest.mark.charts
 def test_latex_tables_compile_with_the_users_names(cli, sweep):
     cli("compare", sweep, "out=.", "names.uniform=Ours & σ_100%", "metrics=w2_1,straightness")
     text = Path("comparison.tex").read_text()

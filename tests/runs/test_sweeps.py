@@ -142,6 +142,7 @@ def test_refused_jobs_are_recorded_and_seeds_are_pooled(sweep):
         assert (sweep / f"comparison.{suffix}").read_text().count("refused") == 2
 
 
+@pytest.mark.charts
 def test_other_protocols_are_never_ranked_and_names_stay_text(cli, sweep):
     nasty = "=cmd|<script>alert(1)</script>$\\input{x}_"
     for job in "01":

@@ -58,7 +58,7 @@ def test_the_folder_holds_its_files_and_a_self_contained_report(run):
         assert (run / "round_2" / name).is_file()
     assert torch.load(run / "round_2/checkpoint.pt", weights_only=True)["global_step"] == 800
     sources = re.findall(r'(?:src|href)="([^"]*)"', (run / "report.html").read_text())
-    assert len(sources) == 12 and all(s.startswith("data:image/png") for s in sources)
+    assert len(sources) == 14 and all(s.startswith("data:image/png") for s in sources)
     logged = rows(run / "metrics.csv")
     assert [int(r["step"]) for r in logged if r["metric"] == "train/loss"] == [
         *range(100, 1601, 100)
@@ -257,6 +257,9 @@ def test_classes_reach_through_couplings_and_reflow(cli, coupling):
         "reflow.guidance=1.5",
         "guidance=2",
         "data.size=8000",
+        "steps=250",
+        "batch_size=256",
+        "reflow.steps=200",
     ]
     cli("train", *TINY, *settings, f"coupling={coupling}", "hydra.run.dir=run")
     assert results("run")["rounds"][0]["protocols"]["w2_4"]["nfe"] == 8

@@ -95,7 +95,7 @@ class Sweep(Callback):
                 self.claim(folder, config)
         Sweep.folder = leaders(folder)
         launcher = config.hydra.launcher
-        if OmegaConf.is_interpolation(launcher, "gpus_per_node"):
+        if "gpus_per_node" in [*launcher] and OmegaConf.is_interpolation(launcher, "gpus_per_node"):
             launcher.gpus_per_node = gpus_needed(config)
         for number in SIGNALS:
             signal.signal(number, leave_jobs_queued if "partition" in launcher else pass_signal_on)

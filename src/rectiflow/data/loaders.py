@@ -70,3 +70,15 @@ def points_of(
             break
     classes = [y.cpu().long() for y in labels if y is not None and not y.is_floating_point()]
     return Points(torch.cat(values), torch.cat(classes) if classes else None)
+
+
+class NoBatches:
+    """Validation is optional, but Lightning warns of a loader that is missing or has length 0."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(())
+
+
+def exists(loader: Any) -> bool:
+    """The truth of an endless loader cannot be asked for."""
+    return loader is not None and not isinstance(loader, NoBatches)

@@ -66,14 +66,14 @@ class Residual(Network):
         self, x: Tensor, t: Tensor, label: Tensor | None = None, span: Tensor | None = None
     ) -> Tensor:
         flat, left = x.flatten(1), 1 + NEAREST - t[:, None]
-        with torch.autocast(x.device.type, enabled=False):
-            phase = (left + left.log() / -math.log(NEAREST)) / 2 * self.rates
-            clock = torch.cat([phase.sin(), phase.cos()], 1)
-            inputs = [self.input_scale * flat, clock]
-            if self.directions.shape[1]:
+        phase = (left + left.log() / -math.log(NEAREST)) / 2 * self.rates
+        clock = torch.cat([phase.sin(), phase.cos()], 1)
+        inputs = [self.input_scale * flat, clock]
+        if self.directions.shape[1]:
+            with torch.autocast(x.device.type, enabled=False):
                 phase = flat @ self.directions
-                fade = 1 / (1 + left.square() * self.directions.square().sum(0) / 4)
-                inputs += [fade * phase.sin(), fade * phase.cos()]
+            fade = 1 / (1 + left.square() * self.directions.square().sum(0) / 4)
+            inputs += [fade * phase.sin(), fade * phase.cos()]
         h = self.first(torch.cat(inputs, 1))
         if self.label is not None and label is not None:
             h = h + self.label(label + 1).to(h)

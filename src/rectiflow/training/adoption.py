@@ -11,7 +11,7 @@ from lightning.pytorch import Trainer
 from torch import Generator, Tensor, nn
 
 from rectiflow import flows
-from rectiflow.data.loaders import Unpacked, points_of, shuffled
+from rectiflow.data.loaders import Unpacked, exists, points_of, shuffled
 from rectiflow.data.module import FlowData
 from rectiflow.data.points import Dataset, Points, split
 from rectiflow.errors import Refused, require
@@ -31,7 +31,7 @@ def spec_of(trainer: Trainer, space: flows.Space) -> tuple[DataSpec, DataSpec | 
             " network for its network_shapes.",
         )
         return module.dataset.spec(space), None
-    batches, again, first = tee(shuffled(trainer.train_dataloader or ()), 3)
+    batches, again, first = tee(shuffled(trainer.train_dataloader), 3)
     ends = [batches]
     if next(first).x0 is not None:
         ends.append(Unpacked(b.x0, None, {}) for b in again if b.x0 is not None)
@@ -54,9 +54,9 @@ def dataset_of(trainer: Trainer, rows: int, convert: Callable[[Tensor], Tensor])
         batches, first = tee(shuffled(loader[0] if isinstance(loader, list) else loader))
         return points_of(batches, rows * next(first).x[0].numel(), convert)
 
-    points = read(trainer.train_dataloader or trainer.val_dataloaders)
-    both = trainer.train_dataloader and trainer.val_dataloaders
-    return Dataset(*(points, read(trainer.val_dataloaders)) if both else split(points))
+    sets = [*map(read, filter(exists, (trainer.train_dataloader, trainer.val_dataloaders)))]
+    train, held_out = sets if len(sets) == 2 else split(sets[0])
+    return Dataset(train, held_out)
 
 
 def takes(network: nn.Module, name: str) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from inspect import signature
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rectiflow import flows
-from rectiflow.data.loaders import unpack
+from rectiflow.data.loaders import NoBatches, unpack
 from rectiflow.errors import Refused
 from rectiflow.flows import Batch, DataSpec, Flow
 from rectiflow.flows.precision import float64_device
@@ -40,14 +40,8 @@ def spelled(part: Any) -> str:
     return f"{type(part).__name__}({', '.join(settings)})"
 
 
-class NoBatches:
-    """Validation is optional, but Lightning warns of a loader that is missing or has length 0."""
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(())
-
-    def __bool__(self) -> bool:
-        return False
+def only_micro_batches(batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+    return batch.to(device) if isinstance(batch, MicroBatch) else batch
 
 
 class FlowMatching(LightningModule):
@@ -153,12 +147,11 @@ class FlowMatching(LightningModule):
             exact = self.training and labels and self.template.posterior_helps
             return objective.draw(self.model, pairs, self.time, generator, exact).to(self.device)
 
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        """A loader's batch is in the user's units, which may need float64."""
-        device = device if isinstance(batch, MicroBatch) else float64_device(device)
-        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+    def setup(self, stage: str) -> None:
+        """A loader's batch is in the user's units, which may need the CPU's float64."""
+        if float64_device(device := self.trainer.strategy.root_device) != device:
+            # Lightning warns of this hook beside a DataModule, so other devices go without.
+            vars(self)["transfer_batch_to_device"] = only_micro_batches
 
     def training_step(self, rows: Any, batch_idx: int) -> Tensor:
         if isinstance(rows, MicroBatch):
@@ -196,7 +189,7 @@ class FlowMatching(LightningModule):
         name = rows.name if drawn else f"val/loss{f'_{dataloader_idx}' if dataloader_idx else ''}"
         self.log(name, loss, True, sync_dist=True, add_dataloader_idx=False, batch_size=len(v))
 
-    def val_dataloader(self) -> "NoBatches":
+    def val_dataloader(self) -> NoBatches:
         return NoBatches()
 
     def on_train_start(self) -> None:

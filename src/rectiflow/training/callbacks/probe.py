@@ -11,6 +11,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from torch import Generator, Tensor
 
+from rectiflow.data.loaders import exists
 from rectiflow.data.pairs import PairSource
 from rectiflow.data.points import Dataset
 from rectiflow.errors import require_count
@@ -146,11 +147,11 @@ class Probe(Callback, ABC):
                 self.report(trainer, module, evaluation, "quick/")
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        if self.during is None and trainer.val_dataloaders and not trainer.sanity_checking:
+        if self.during is None and exists(trainer.val_dataloaders) and not trainer.sanity_checking:
             self.measure_own(trainer, module)
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        if self.during is None and not trainer.val_dataloaders:
+        if self.during is None and not exists(trainer.val_dataloaders):
             self.measure_own(trainer, module)
 
     def measure_own(self, trainer: Trainer, module: Any) -> None:
