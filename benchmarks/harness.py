@@ -68,7 +68,8 @@ def noise_images():
 
 
 def on_images(*overrides, **options):
-    return train("data=table", f"data.path={noise_images()}", "network=unet", *overrides, **options)
+    parts = ["network=unet", "optimizer=adamw"]  # The peer has Adam too.
+    return train("data=table", f"data.path={noise_images()}", *parts, *overrides, **options)
 
 
 def cifar10_unet(*overrides):
