@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# onnxruntime and POT, which the tests need, have no build for Python 3.15 yet.
+PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
