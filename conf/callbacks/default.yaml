@@ -34,3 +34,14 @@ pictures:
   quick: 512
   steps: [1, 2, 4]
   records: false # show your own rows and images, in the report and in W&B
+posterior:
+  _target_: rectiflow.training.callbacks.Posterior
+  samples: 512 # held-out rows, or an eighth as many images
+  quick: 0
+  draws: 39 # for each row
+  records: ${oc.select:callbacks.pictures.records,false}
+snapshots:
+  _target_: rectiflow.training.callbacks.SnapshotScores
+  samples: 2048
+  quick: 0
+  records: ${oc.select:callbacks.pictures.records,false}

@@ -9,3 +9,4 @@ data:
   _target_: rectiflow.data.named.CIFAR10
   root: null # null is $RECTIFLOW_DATA, or else the cache folder
   flip: true
+  condition: null # or mask, for inpainting

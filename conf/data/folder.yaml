@@ -11,3 +11,4 @@ data:
   size: 32 # images are cropped to a square, then resized
   channels: 3
   flip: false
+  condition: null # a folder of paired images that will be given; or mask, for inpainting

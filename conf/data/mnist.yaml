@@ -9,3 +9,4 @@ data:
   _target_: rectiflow.data.named.MNIST
   root: null # null is $RECTIFLOW_DATA, or else the cache folder
   flip: false
+  condition: null # or mask, for inpainting

@@ -9,7 +9,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rectiflow.config.catalogue import choices, suggestion
 from rectiflow.config.parts import leaves
-from rectiflow.config.schema import PATH_KEYS, anchor_paths, validate
+from rectiflow.config.schema import anchor_paths, is_path, validate
 from rectiflow.errors import Refused, require
 from rectiflow.runs.folder import Run
 
@@ -18,7 +18,7 @@ PLACEMENT = ("trainer.devices", "trainer.accelerator", "trainer.precision", "eva
 
 
 def parse(key: str, text: str) -> Any:
-    if key in (*PATH_KEYS, "trainer.max_time") and text != "null":
+    if is_path(key, text) or (key == "trainer.max_time" and text != "null"):
         return text
     try:
         return OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[call-overload,index]

@@ -6,20 +6,20 @@ from pathlib import Path
 from omegaconf import OmegaConf
 
 from rectiflow.api.overrides import PLACEMENT, changed_config, flag, for_sampling, parse, under
-from rectiflow.errors import require, require_count
+from rectiflow.errors import require, require_count, require_number
 from rectiflow.files import read_json, reading
 from rectiflow.launch.processes import launch
 from rectiflow.runs.folder import Run
 from rectiflow.runs.trust import require_free
 
 READING = ("separator", "decimal", "header", "key")
-OPTIONS = ("n", "seed", "round", "label", "input", "out")
+OPTIONS = ("n", "seed", "round", "label", "input", "out", "given", "start", "end")
 MAX_SAMPLES = 10**9
 
 
 def sample(folder: Path, overrides: dict[str, str]) -> None:
     run, backwards = Run.open(folder, flag(overrides, "trust")), flag(overrides, "backwards")
-    n, seed, round, label, input, out = (overrides.pop(key, None) for key in OPTIONS)
+    n, seed, round, label, input, out, given, *ends = (overrides.pop(key, None) for key in OPTIONS)
     options = {k: parse(k, overrides.pop(f"data.{k}")) for k in READING if f"data.{k}" in overrides}
     stage = run.trained_stage(round)
     if k := stage.distilled_steps:
@@ -32,7 +32,13 @@ def sample(folder: Path, overrides: dict[str, str]) -> None:
     if n is not None:
         require_count("n", counts["n"], most=MAX_SAMPLES)
         require(not input, "With input=, every row or image is carried: leave n out.")
-    require(input or not options, "Options for reading a table need input=FILE.")
+    require(input or given or not options, "Options for reading a table need input=FILE.")
+    require(not (input and given), "Choose one of input= and given=.")
+    times = [None if text is None else parse("start", text) for text in ends]
+    for key, time in zip(("start", "end"), times, strict=True):
+        require_number(key, time or 0, -1e300)
+    require(input or times[0] is None, "start= needs input=FILE: the points at that time.")
+    require(not backwards or times == [None, None], "To go back, make end= earlier than start=.")
     require(input or not backwards, "backwards=true needs input=FILE: the data to carry back.")
 
     with reading(run.file("data.json")):
@@ -40,7 +46,8 @@ def sample(folder: Path, overrides: dict[str, str]) -> None:
     array = len(data["shape"]) > 1 and "Standardise" in str(data.get("codec"))
     default = run.file(f"samples.{'csv' if data['columns'] else 'npy' if array else 'png'}")
     target, input = Path(out).expanduser() if out else default, input and os.path.expanduser(input)
-    require_free(target, [input, *run.inputs])
+    given = given and os.path.expanduser(given)
+    require_free(target, [input, given, *run.inputs])
     request = counts | {
         "round": stage.name,
         "out": str(target),
@@ -48,6 +55,8 @@ def sample(folder: Path, overrides: dict[str, str]) -> None:
         "guidance": config.guidance if "guidance" in overrides else None,
         "own_sampler": any(under(key, ["sampler"]) for key in overrides),
         "input": input,
+        "given": given,
+        "times": times,
         "reading": options,
         "backwards": backwards,
     }

@@ -18,6 +18,8 @@ COMMANDS = {
           trainer.max_time=10min            a budget for each stage; also +trainer.KEY=VALUE
           keep=auto|best|last               which weights a stage ends with
           conditional=true                  use the data's labels
+          data.condition=[a,b]              columns to be given; or any, a folder, or mask
+          data.time=COLUMN                  snapshots of a population; also data.leave_out=T
           trainer.devices=N                 DDP on N GPUs, or N CPU processes
           data.path=FILE_OR_FOLDER          for data=table, data=array and data=folder
           hydra.run.dir=  hydra.sweep.dir=  where the output goes (default: runs/...)
@@ -48,6 +50,8 @@ COMMANDS = {
           sampler=NAME  sampler.steps=N     scheduler=NAME samples under another scheduler
           label=CLASS  guidance=W           guidance=1 is plain conditional sampling
           input=FILE_OR_FOLDER              carry these forwards, or with backwards=true, back
+          start=T  end=T                    between two times of a flow through snapshots
+          given=FILE_OR_FOLDER              n samples for each of its rows or images
           trainer.devices=N  trust=true
         """,
         "sampler scheduler",

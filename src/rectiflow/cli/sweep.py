@@ -14,7 +14,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from rectiflow.cli.exits import plain_exit
-from rectiflow.config.schema import PATH_KEYS
+from rectiflow.config.schema import is_path
 from rectiflow.errors import Failed
 from rectiflow.files import printable, read_json, write_json
 from rectiflow.launch.processes import is_leader, leaders
@@ -40,11 +40,8 @@ def unsafe_arguments(arguments: list[str]) -> list[str]:
             return True
         if key in ("hydra/launcher", "hydra.launcher.n_jobs"):
             return value.isdigit() or value in ("basic", "joblib")
-        named = key.startswith(("hydra", "logger.")) or key in (
-            *PATH_KEYS,
-            "network.name",
-            "features.name",
-        )
+        named = key.startswith(("hydra", "logger.")) or key in ("network.name", "features.name")
+        named = named or is_path(key, value)
         plain = re.fullmatch(r"\w[\w.]*", key) and re.fullmatch(
             r"([\w+\-,\[\]() ]|\.(?!\.))*", value
         )

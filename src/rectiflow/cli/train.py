@@ -18,7 +18,7 @@ from rectiflow.cli.exits import plain_exit
 from rectiflow.cli.sweep import Sweep, conclude, continuing, job_identity, unsafe_arguments
 from rectiflow.config.composition import run_hydra
 from rectiflow.config.job import plain_job
-from rectiflow.config.schema import PATH_KEYS
+from rectiflow.config.schema import is_path
 from rectiflow.errors import Diverged, Failed, Refused, require
 from rectiflow.files import printable, read_json, reading
 from rectiflow.launch import slurm
@@ -73,7 +73,7 @@ def resume_sweep(folder: Path, overrides: dict[str, str]) -> None:
         require(not unsafe, f"This sweep was started with {unsafe[:1]}. {TRUST}")
         require_no_links(folder)
     launcher = [f"{key}={order.pop(key)}" for key in [*order] if key.startswith("hydra")]
-    for key in order.keys() & {*PATH_KEYS}:
+    for key in [key for key in order if is_path(key, order[key])]:
         order[key] = str(Path(order[key]).expanduser().resolve())
     if trust and directory.is_dir():
         os.chdir(directory)  # Its relative paths start there.

@@ -18,7 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rectiflow.config.catalogue import ALIASES, CONF, OVERLAYS, choices, suggestion
 from rectiflow.config.parts import leaves
-from rectiflow.config.schema import PATH_KEYS
+from rectiflow.config.schema import is_path
 from rectiflow.errors import Refused
 
 
@@ -62,13 +62,24 @@ def drop_leftovers(
 def quoted(argument: str, sweeping: bool) -> str:
     """Let a path be typed as it is, though Hydra's grammar gives meaning to its characters."""
     key, _, value = argument.partition("=")
-    is_path = key.lstrip("+") in (*PATH_KEYS, "hydra.run.dir", "hydra.sweep.dir")
-    if not is_path or value[:1] in "'\"" or value == "null" or "${" in value:
+    plain = is_path(key.lstrip("+"), value) or key in ("hydra.run.dir", "hydra.sweep.dir")
+    if not plain or value[:1] in "'\"" or value == "null" or "${" in value:
         return argument
     several = sweeping and not key.startswith("hydra") and not Path(value).exists()
     paths = value.split(",") if several else [value]
     escaped = (os.path.expanduser(path).replace("'", r"\'") for path in paths)
     return f"{key}=" + ",".join(f"'{path}'" for path in escaped)
+
+
+def with_recipe(overrides: list[str]) -> list[str]:
+    """Hydra chooses no group by a key's value, so these keys bring their recipe here."""
+    typed = {key: value for key, _, value in (text.partition("=") for text in overrides)}
+    if typed.get("data") == "table" and "recipe" not in typed:
+        if typed.get("data.time", "null") != "null":
+            return [*overrides, "recipe=snapshots"]
+        if typed.get("data.condition", "null") not in ("null", "mask"):
+            return [*overrides, "recipe=given"]
+    return overrides
 
 
 def run_hydra(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
@@ -82,7 +93,7 @@ def run_hydra(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
     ]
     flags = [a for a, override in zip(arguments, is_override, strict=True) if not override]
     overrides = [quoted(a, sweeping) for a, o in zip(arguments, is_override, strict=True) if o]
-    sys.argv = ["rectiflow train", *overrides, *flags]
+    sys.argv = ["rectiflow train", *with_recipe(overrides), *flags]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and does not print them.
     with plain_errors():
         hydra.main(str(CONF), "config", version_base="1.3")(job)()

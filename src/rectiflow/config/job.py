@@ -13,7 +13,7 @@ import hydra
 from omegaconf import DictConfig, OmegaConf
 
 from rectiflow.config.catalogue import CONF
-from rectiflow.config.composition import drop_leftovers, plain_errors, quoted, register
+from rectiflow.config.composition import drop_leftovers, plain_errors, quoted, register, with_recipe
 from rectiflow.config.schema import anchor_paths
 from rectiflow.errors import Refused, require
 
@@ -45,7 +45,7 @@ def plain_job(config: DictConfig, runtime: Any, overrides: list[str]) -> dict[st
 
 def compose(overrides: list[str], config_dir: str | None) -> dict[str, Any]:
     register()
-    overrides = [quoted(text, sweeping=False) for text in overrides]
+    overrides = [quoted(text, sweeping=False) for text in with_recipe(overrides)]
     search = [f"hydra.searchpath=['file://{config_dir}']"] if config_dir else []
     with plain_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         config = hydra.compose("config", [*overrides, *search], return_hydra_config=True)

@@ -19,13 +19,21 @@ from rectiflow.errors import Refused, require, require_count, require_number
 T = TypeVar("T")
 
 DATA_PATHS = tuple(f"{end}.{key}" for end in ("data", "source") for key in ("path", "test", "root"))
+DATA_PATHS += ("data.condition",)
 PATH_KEYS = (*DATA_PATHS, "features.weights", "init_from")
 METRICS = re.compile(
     r"loss|field_error|(relative_)?straightness|transport_cost|path_energy|npe"
     r"|(shape|trend)_error|detector_auc|invalid|nearest_row|copies"
+    r"|conditional_nll|crps|calibration_error|rmse|w1(_left_out)?"
     r"|(w2|fid|label_accuracy|(fd|kid|precision|recall|nearest)(_dinov2|_classifier)?)_(\d+|many)"
 )
 UNITS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+
+
+def is_path(key: str, value: object) -> bool:
+    """data.condition is one only if it is neither a list of columns nor a kind of mask."""
+    other = key == "data.condition" and re.fullmatch(r"any|mask|\[.*\]", str(value))
+    return key in PATH_KEYS and value not in (None, "null") and not other
 
 
 def count(least: int, most: int | None = None, optional: bool = False) -> Any:
@@ -203,5 +211,5 @@ def validate(config: DictConfig) -> Settings:
 def anchor_paths(config: DictConfig) -> None:
     """Make paths absolute, so that a run can be resumed from any folder."""
     for key in PATH_KEYS:
-        if (value := OmegaConf.select(config, key)) is not None:
+        if is_path(key, value := OmegaConf.select(config, key)):
             OmegaConf.update(config, key, str(Path(str(value)).expanduser().resolve()))

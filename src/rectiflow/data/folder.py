@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 from filelock import FileLock
+from PIL import Image
 
-from rectiflow.data.images import decode, find_images, white_level
+from rectiflow.data.images import decode, find_images, opened, white_level
 from rectiflow.data.module import FlowData
 from rectiflow.data.names import paired_names, split_names
 from rectiflow.data.npy import mapped, write_header
-from rectiflow.data.points import Dataset, Points
+from rectiflow.data.points import Dataset, Points, for_inpainting
 from rectiflow.errors import Refused, require, require_count
 from rectiflow.files import cache_folder, read_json, reading, replacing, write_json
-from rectiflow.flows import Pixels
+from rectiflow.flows import GivenImage, Pixels
 from rectiflow.limits import require_disk
 from rectiflow.progress import note, progress
 
@@ -32,12 +33,22 @@ class Folder(FlowData):
     names: list[str]  # Once loaded: the files, in the order of the points.
 
     def __init__(
-        self, path: str, size: int = 32, channels: int = 3, flip: bool = False, **loading: Any
+        self,
+        path: str,
+        size: int = 32,
+        channels: int = 3,
+        flip: bool = False,
+        condition: str | None = None,
+        **loading: Any,
     ) -> None:
         super().__init__(**loading)
         require_count("data.size", size, most=MAX_SIZE)
         require(channels in (1, 3), "data.channels is 1 for grey or 3 for colour.")
         self.path, self.shape, self.flip = Path(path).resolve(), (channels, size, size), flip
+        require(
+            isinstance(condition, str | None), "For images, data.condition is a folder, or mask."
+        )
+        self.condition = condition
 
     def pair_with(self, data: FlowData) -> None:
         self.partner = data if isinstance(data, Folder) else None
@@ -53,7 +64,22 @@ class Folder(FlowData):
             classes = sorted(set(folders))
             index = {name: i for i, name in enumerate(classes)}
             points.labels = torch.tensor([index[name] for name in folders])
-        return Dataset(points[:cut], points[cut:], classes)
+        if self.condition in (None, "mask"):
+            return for_inpainting(Dataset(points[:cut], points[cut:], classes), self.condition)
+        other = self.paired(Path(str(self.condition)))
+        points.given, white = other.values, getattr(other.codec, "white", None)
+        given = GivenImage([*other.values.shape[1:]], [*self.shape[1:]], white)
+        return Dataset(points[:cut], points[cut:], classes, given=given)
+
+    def paired(self, folder: Path) -> Points:
+        """The folder's images in the order of these, no larger, and in colour if any is."""
+        require(folder.resolve() != self.path, "data.condition names the data's own folder.")
+        names, sizes, channels = paired_names(find_images(folder), self.names), [1], 1
+        for name in names:
+            with opened(folder / name) as image:
+                sizes.append(min(image.size))
+                channels = max(channels, 1 if Image.getmodebase(image.mode) == "L" else 3)
+        return Folder(str(folder), min(max(sizes), self.shape[1]), channels).cached(names)
 
     def cached(self, names: list[str]) -> Points:
         files = [f"{self.path}/{name}" for name in names]

@@ -129,3 +129,13 @@ def decode(
     if image.size != (width, height):
         image = ImageOps.fit(image, (width, height), Image.Resampling.LANCZOS)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def transparent(file: Path, height: int, width: int) -> NDArray[np.bool_]:
+    """Which pixels of `decode` have a share of one that is not opaque, as (height, width)."""
+    with opened(file) as stored:
+        image = ImageOps.exif_transpose(stored)
+        opaque = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    if opaque is None:
+        return np.zeros((height, width), bool)
+    return np.asarray(ImageOps.fit(opaque, (width, height), Image.Resampling.HAMMING)) < 255

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rectiflow.data.images import decode, find_images, kind_of, white_level
+from rectiflow.data.images import decode, find_images, kind_of, transparent, white_level
 from rectiflow.errors import require
-from rectiflow.flows import DataSpec
+from rectiflow.flows import DataSpec, Given, GivenColumns, GivenImage, Pixels
 
 
 @dataclass
@@ -62,3 +62,28 @@ def read_inputs(path: Path, end: DataSpec, options: dict[str, Any]) -> Inputs:
         return part.read(torch.arange(len(part))), names
 
     return Inputs(len(table.points), rows)
+
+
+def read_given(path: Path, given: Given, options: dict[str, Any]) -> Inputs:
+    """Empty cells and transparent pixels are the unknown ones."""
+    require(path.exists(), f"{path} does not exist. Check given=.")
+    if isinstance(given, GivenImage) and (path.is_dir() or kind_of(path)):
+        end = DataSpec(given.value_shape, given.value_shape, Pixels(given.white))
+        images, folder = read_inputs(path, end, {}), path if path.is_dir() else path.parent
+
+        def masked(first: int, last: int) -> tuple[Tensor, None]:
+            x, names = images.rows(first, last)[0], (images.files or [])[first:last]
+            for image, name in zip(x, names if given.partial else (), strict=False):
+                image[:, transparent(folder / name, *x.shape[2:])] = torch.nan
+            return x, None
+
+        return Inputs(images.count, masked, images.files)
+
+    from rectiflow.data.reading import given_frame, readable
+
+    if isinstance(given, GivenColumns):
+        values = given.values(given_frame(path, given.schema, options))
+    else:
+        with readable(path):
+            values = given.values(np.load(path))
+    return Inputs(len(values), lambda first, last: (values[first:last], None))

@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule
+from lightning_utilities import apply_to_collection
 from torch import Tensor
 from torch.utils import data
 
 from rectiflow.data.points import Dataset, Points
 from rectiflow.flows.schedulers import per_sample
 
-Rows = Tensor | tuple[Tensor, Tensor]
+Rows = Tensor | tuple[Tensor, Tensor] | dict[str, Tensor]
 
 
 @dataclass(eq=False)
@@ -27,14 +28,18 @@ class Indexed(data.Dataset[Rows]):
 
     def __getitem__(self, i: int) -> Rows:
         rows = self.__getitems__([i])
-        return rows[0] if isinstance(rows, Tensor) else (rows[0][0], rows[1][0])
+        first: Rows = apply_to_collection(rows, Tensor, lambda values: values[0])
+        return first
 
     def __getitems__(self, indices: list[int]) -> Rows:
         index = torch.tensor(indices)
-        x, labels = self.points.read(index), self.points.labels_of(index)
+        rows = {"x": self.points.read(index)} | self.points.beside(index)
         if self.flip:
-            x = torch.where(per_sample(torch.rand(len(x)) < 0.5, x), x.flip(-1), x)
-        return x if labels is None else (x, labels)
+            flipped = per_sample(torch.rand(len(index)) < 0.5, rows["x"])
+            rows |= {k: v.flip(-1).where(flipped, v) for k, v in rows.items() if k != "label"}
+        if "given" in rows:
+            return rows
+        return (rows["x"], rows["label"]) if "label" in rows else rows["x"]
 
 
 class FlowData(LightningDataModule, ABC):
@@ -59,6 +64,10 @@ class FlowData(LightningDataModule, ABC):
 
     def pair_with(self, data: "FlowData") -> None:
         """Before loading, as a paired source: line up with `data`. Rows do so by position."""
+
+    def own_source(self) -> "FlowData | None":
+        """Once loaded: where its flow must start, if the data decides that."""
+        return None
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "dataset"):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from rectiflow.data.module import FlowData
-from rectiflow.data.points import Dataset, Points
+from rectiflow.data.points import Dataset, Points, for_inpainting
 from rectiflow.errors import Refused
 from rectiflow.files import cache_folder
 
@@ -17,12 +17,17 @@ class NamedImages(FlowData):
     """Uses the files in `root`, or downloads them there. The test set is held out."""
 
     def __init__(
-        self, root: str | None = None, flip: bool = False, trusted: bool = True, **loading: Any
+        self,
+        root: str | None = None,
+        flip: bool = False,
+        trusted: bool = True,
+        condition: str | None = None,
+        **loading: Any,
     ) -> None:
         """A `root` that is not `trusted`, as in somebody else's run, is never written to."""
         super().__init__(**loading)
         self.root = Path(root or os.environ.get("RECTIFLOW_DATA") or cache_folder()).expanduser()
-        self.flip, self.download = flip, trusted or not root
+        self.flip, self.download, self.condition = flip, trusted or not root, condition
 
     @abstractmethod
     def read(self, train: bool) -> tuple[Points, list[str]]: ...
@@ -45,7 +50,7 @@ class NamedImages(FlowData):
 
     def load(self) -> Dataset:
         (train, classes), (test, _) = self.read(train=True), self.read(train=False)
-        return Dataset(train, test, classes, public=True)
+        return for_inpainting(Dataset(train, test, classes, public=True), self.condition)
 
 
 class MNIST(NamedImages):

@@ -74,7 +74,7 @@ def paired_names(own: list[str], others: list[str]) -> list[str]:
     ]
     if left:
         raise Refused(
-            f"coupling=paired finds no partner for {len(left):,} image(s), as {min(left)}. Names"
+            f"There is no partner for {len(left):,} image(s), as {min(left)}. Names"
             " must agree, apart from a prefix or suffix that a whole folder shares."
         )
     return [ours[key] for key in theirs]

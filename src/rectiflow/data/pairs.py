@@ -66,8 +66,7 @@ class CoupledPairs(PairSource):
             x0 = self.source.take(index, generator)
         else:
             x0 = self.source.draw(len(index), generator)
-        x1 = self.data.take(index, generator)
-        condition = self.conditioning.of_labels(self.data.labels_of(index))
+        x1, condition = self.data.conditioned(index, self.conditioning, generator)
         if not self.coupling.independent:
             # Couplings match within groups, so the conditions stay where they are.
             partner = self.coupling(x0, x1, self.conditioning.groups(condition), generator)
@@ -75,6 +74,8 @@ class CoupledPairs(PairSource):
         if self.flip:  # Both ends together, which keeps what the coupling achieved.
             flipped = per_sample(uniform(len(index), generator) < 0.5, x0)
             x0, x1 = (torch.where(flipped, x.flip(-1), x) for x in (x0, x1))
+            for name in [name for name, value in condition.items() if value.ndim == x1.ndim]:
+                condition[name] = torch.where(flipped, condition[name].flip(-1), condition[name])
         return Pairs(x0, x1, condition)
 
 

@@ -12,7 +12,19 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from rectiflow.errors import require
-from rectiflow.flows import Codec, DataSpec, GaussianMixture, Identity, Pixels, Product, Space
+from rectiflow.flows import (
+    Codec,
+    Conditioning,
+    DataSpec,
+    GaussianMixture,
+    Given,
+    Identity,
+    Inpainting,
+    Pixels,
+    Product,
+    Space,
+)
+from rectiflow.flows.conditions import Condition
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.spaces import EUCLIDEAN
 from rectiflow.flows.spec import as_floats
@@ -33,6 +45,7 @@ class Points:
     values: Tensor
     labels: Tensor | None = None
     codec: Codec = field(default_factory=Identity)
+    given: Tensor | None = None  # Values that come with each point, in the user's units.
 
     def __post_init__(self) -> None:
         pictures = self.values.dtype == torch.uint8 and self.values.ndim == 4
@@ -42,11 +55,22 @@ class Points:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: slice) -> "Points":
-        return Points(self.values[rows], self.labels_of(rows), self.codec)
+    def __getitem__(self, rows: Tensor | slice) -> "Points":
+        beside = self.beside(rows)
+        return Points(self.values[rows], beside.get("label"), self.codec, beside.get("given"))
 
-    def labels_of(self, index: Tensor | slice) -> Tensor | None:
-        return None if self.labels is None else self.labels[index]
+    def beside(self, rows: Tensor | slice) -> Condition:
+        """The `label` and `given` of these rows, as far as there are any."""
+        found = {"label": self.labels, "given": self.given}
+        return {name: values[rows] for name, values in found.items() if values is not None}
+
+    def conditioned(
+        self, index: Tensor, conditioning: Conditioning, generator: Generator
+    ) -> tuple[Tensor, Condition]:
+        """As `take`, with each row's condition."""
+        x = self.read(index)
+        z = self.codec.draw(x, generator).float()
+        return z, conditioning.of_data(x, self.beside(index), generator)
 
     def read(self, index: Tensor) -> Tensor:
         """Rows as floats in the user's units, with pixels in [−1, 1]."""
@@ -71,9 +95,8 @@ class Points:
     @cached_property
     def fingerprint(self) -> str:
         digest = sha256(repr(tuple(self.values.shape)).encode())
-        for tensor in (self.values, self.labels):
-            if tensor is not None:
-                digest.update(tensor.reshape(-1).contiguous().view(torch.uint8).numpy().data)
+        for tensor in (self.values, *self.beside(slice(None)).values()):
+            digest.update(tensor.reshape(-1).contiguous().view(torch.uint8).numpy().data)
         return digest.hexdigest()[:16]
 
 
@@ -93,6 +116,7 @@ class Dataset:
     mixture: GaussianMixture | None = None  # The true distribution, where it is a mixture.
     public: bool = False  # Whether its records may be shown in reports.
     schema: list[dict[str, Any]] = field(default_factory=list)  # A table's kinds of column.
+    given: Given | None = None  # What the model is conditioned on, if the data decides that.
 
     def __post_init__(self, codec: Codec | None) -> None:
         if codec:
@@ -112,6 +136,11 @@ class Dataset:
         """Where its points live, if its columns decide that."""
         return self.train.codec.space()
 
+    @property
+    def marks(self) -> list[str]:
+        """The fingerprints that tell it from other data."""
+        return [self.train.fingerprint, self.held_out.fingerprint]
+
     @cached_property
     def shape(self) -> list[int]:
         """Of one point, in the model's units."""
@@ -127,18 +156,20 @@ class Dataset:
         numbers = torch.tensor([classes.index(name) for name in self.classes])
         schema = spec.schema if self.schema else []
 
-        def recoded(values: Tensor) -> Tensor:
-            if schema in ([], self.schema):
-                return values
-            from rectiflow.flows.tables import from_frame, to_frame
-
-            return torch.from_numpy(from_frame(to_frame(values.numpy(), self.schema), schema))
-
-        train, held_out = (
-            Points(recoded(p.values), None if p.labels is None else numbers[p.labels], spec.codec)
-            for p in (self.train, self.held_out)
+        own, earlier = (getattr(end.given, "schema", []) for end in (self, spec))
+        require(
+            type(self.given) is type(spec.given)
+            and [column["name"] for column in own] == [column["name"] for column in earlier],
+            "The run was trained with another data.condition. Give the same one.",
         )
-        return replace(self, train=train, held_out=held_out, classes=classes, schema=schema)
+
+        def in_units(p: Points) -> Points:
+            labels = None if p.labels is None else numbers[p.labels]
+            given = None if p.given is None else recoded(p.given, own, earlier)
+            return Points(recoded(p.values, self.schema, schema), labels, spec.codec, given)
+
+        parts: dict[str, Any] = {"train": in_units(self.train), "held_out": in_units(self.held_out)}
+        return replace(self, **parts, classes=classes, schema=schema, given=spec.given)
 
     def spec(self, space: Space = EUCLIDEAN) -> DataSpec:
         train = self.train
@@ -164,9 +195,28 @@ class Dataset:
             label=self.label,
             classes=classes,
             schema=self.schema,
-            **moments(z, principal=bool(self.schema)),
+            given=self.given,
+            **moments(z, principal=bool(self.schema) and not (self.given and self.given.partial)),
             fingerprint=train.fingerprint,
         )
+
+
+def for_inpainting(images: Dataset, condition: Any) -> Dataset:
+    require(
+        condition in (None, "mask"),
+        "For these images, data.condition can only be mask. Paired images need data=folder.",
+    )
+    white = getattr(images.train.codec, "white", None)
+    return replace(images, given=Inpainting(images.shape, white)) if condition else images
+
+
+def recoded(values: Tensor, own: list[dict[str, Any]], other: list[dict[str, Any]]) -> Tensor:
+    """A table's values under another schema, which may number its categories differently."""
+    if other in ([], own):
+        return values
+    from rectiflow.flows.tables import from_frame, to_frame
+
+    return torch.from_numpy(from_frame(to_frame(values.numpy(), own), other))
 
 
 def moments(z: Tensor, principal: bool) -> dict[str, Any]:
@@ -199,5 +249,5 @@ def hold_out(*arrays: NDArray[Any]) -> int:
 
 def split(points: Points) -> tuple[Points, Points]:
     """Training and held-out points. It reorders the rows in place."""
-    cut = hold_out(*(x.numpy() for x in (points.values, points.labels) if x is not None))
+    cut = hold_out(*(x.numpy() for x in (points.values, *points.beside(slice(None)).values())))
     return points[:cut], points[cut:]

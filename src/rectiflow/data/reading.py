@@ -20,7 +20,7 @@ from rectiflow.data.kinds import MAX_CATEGORIES, Column
 from rectiflow.data.points import Points
 from rectiflow.errors import Refused, require
 from rectiflow.flows import Pixels
-from rectiflow.flows.tables import Schema, find_name
+from rectiflow.flows.tables import Schema, find_name, to_frame
 from rectiflow.progress import note
 
 __all__ = ["Options", "Table", "read_array", "read_table"]
@@ -93,6 +93,26 @@ def read_table(
     table = typed(parts, names, label, options, chosen=bool(expected or options.columns))
     table.held_out = 0 if other is None else len(other)
     return table
+
+
+def given_frame(path: Path, schema: Schema, options: dict[str, Any]) -> pd.DataFrame:
+    """The file's columns that a model knows, each read as the kind that it had in training."""
+    frame = open_table(path, Options(**options), raw_images=False)
+    if not isinstance(frame, pd.DataFrame):
+        raise Refused(f"{path} holds images, and this model is given columns.")
+    if [*frame.columns] == frames.numbered(len(schema)):
+        frame.columns = [column["name"] for column in schema]
+    index, found = pd.MultiIndex.from_product([[str(path)], frame.index]), {}
+    for known in schema:
+        if (name := find_name(known["name"], frame.columns)) and frame[name].count():
+            kind = known["kind"] if known["kind"] in ("category", "date") else None
+            own = Column(frame[name].set_axis(index), frame.attrs.get("decimal"), note)
+            values = own.read(kind, chosen=True)
+            assert values is not None
+            found[known["name"]] = to_frame(values[:, None], [own.schema]).iloc[:, 0]
+    names = [column["name"] for column in schema]
+    require(any(find_name(k, frame.columns) for k in names), f"{path} has none of {names!r:.300}.")
+    return pd.DataFrame(found, range(len(frame)))
 
 
 def open_table(path: Path, options: Options, raw_images: bool) -> pd.DataFrame | Table:

@@ -94,9 +94,7 @@ class Streamed(FlowData):
             require(len(train) >= 20, "The stream has under 20 rows: pass them as an array.")
             if not self.test:
                 tenth = torch.arange(len(train)) % 10 == 0
-                train, held_out = (
-                    Points(train.values[i], train.labels_of(i)) for i in (~tenth, tenth)
-                )
+                train, held_out = (train[i] for i in (~tenth, tenth))
         held_out = self.sample_of(self.test, MAX_HELD_OUT) if self.test else held_out
         assert held_out
         labels = [int(p.labels.max()) + 1 for p in (train, held_out) if p.labels is not None]

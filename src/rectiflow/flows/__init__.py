@@ -3,12 +3,21 @@
 from rectiflow.flows.codecs import Codec, Identity, Pixels, Standardise, Tokens
 from rectiflow.flows.columns import Columns
 from rectiflow.flows.conditions import Conditioning, Labels
-from rectiflow.flows.couplings import Coupling, Independent, OptimalTransport, Paired, Sinkhorn
+from rectiflow.flows.couplings import (
+    Coupling,
+    Independent,
+    OptimalTransport,
+    Paired,
+    Sinkhorn,
+    Unbalanced,
+)
 from rectiflow.flows.discrete import Categorical
 from rectiflow.flows.fields import Guided, ModelField, change_scheduler, score
 from rectiflow.flows.flow import Flow
+from rectiflow.flows.given import Given, GivenColumns, GivenImage
 from rectiflow.flows.likelihood import log_likelihood
 from rectiflow.flows.manifolds import Sphere, Torus
+from rectiflow.flows.masks import AnyColumns, Inpainting
 from rectiflow.flows.mixture import GaussianMixture
 from rectiflow.flows.model import VelocityModel
 from rectiflow.flows.needs import Need
@@ -51,6 +60,7 @@ from rectiflow.flows.schedulers import (
     VariancePreserving,
 )
 from rectiflow.flows.semidiscrete import Semidiscrete
+from rectiflow.flows.snapshots import Spline
 from rectiflow.flows.sources import Normal, Withheld
 from rectiflow.flows.spaces import Euclidean, Space
 from rectiflow.flows.spec import DataSpec
@@ -63,6 +73,7 @@ __all__ = [
     "RK4",
     "SDE",
     "Adams",
+    "AnyColumns",
     "Batch",
     "Bridge",
     "Categorical",
@@ -80,11 +91,15 @@ __all__ = [
     "Flow",
     "GaussianMixture",
     "GaussianPath",
+    "Given",
+    "GivenColumns",
+    "GivenImage",
     "Grid",
     "Guided",
     "Heun",
     "Identity",
     "Independent",
+    "Inpainting",
     "Interpolant",
     "Labels",
     "Linear",
@@ -115,12 +130,14 @@ __all__ = [
     "Sinkhorn",
     "Space",
     "Sphere",
+    "Spline",
     "Standardise",
     "Times",
     "Tokens",
     "Torus",
     "Traits",
     "UShaped",
+    "Unbalanced",
     "Uniform",
     "VariancePreserving",
     "VelocityModel",

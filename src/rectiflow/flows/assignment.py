@@ -81,3 +81,15 @@ def entropic_plan(x0: Tensor, x1: Tensor, epsilon: float, tolerance: float = 1e-
         if (plan.sum(0) - 1).abs().mean() < tolerance:
             break
     return plan.to(x0.device)
+
+
+def unbalanced_plan(x0: Tensor, x1: Tensor, epsilon: float, tau: float) -> Tensor:
+    """The entropic plan with rows that sum to 1, and the penalty τ KL(its columns ‖ uniform)."""
+    cost = torch.cdist(wide(x0.flatten(1)), wide(x1.flatten(1))).square()
+    cost = cost / cost.mean().clamp(min=1e-300)
+    kernel = ((cost.amin(1, keepdim=True) - cost) / epsilon).clamp(min=-600).exp()
+    v = torch.ones_like(kernel[0])
+    for _ in range(min(math.ceil(5 * tau / epsilon), 1000)):  # Each sweep gains a share ε / τ.
+        v = ((1 / (kernel @ v)) @ kernel) ** (-tau / (tau + epsilon))
+        v = v / v.max()
+    return (kernel * v / (kernel @ v)[:, None]).float().to(x0.device)

@@ -165,9 +165,12 @@ class Standardise(Codec):
         return z if self.scale.all() else z.where(self.scale > 0, normal_like(z, generator))
 
     def log_determinant(self, x: Tensor) -> Tensor:
-        """The density of x is over the columns that vary."""
+        return self.log_slopes(x).flatten(1).sum(1)
+
+    def log_slopes(self, x: Tensor) -> Tensor:
+        """log dz/dx, shaped like x. The density of x is over the columns that vary."""
         logs = torch.where(self.scale > 0, -self.scale.log(), math.log(2 * math.pi) / 2)
-        return logs.expand(x.shape[1:]).sum().expand(len(x))
+        return logs.expand(x.shape)
 
     def stretch(self, z: Tensor) -> tuple[Tensor, Tensor]:
         return self.decode(z), self.scale.expand(z.shape)

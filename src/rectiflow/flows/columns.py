@@ -37,7 +37,8 @@ class Columns(Codec):
 
     def fit(self, x: Tensor) -> None:
         def levels(j: int) -> list[float]:
-            return [*x[:, j].nan_to_num(GAP).unique().tolist()]
+            seen = x[:, j].nan_to_num(GAP).unique().tolist()
+            return [value for value in seen if value != GAP or j in self.gappy] or [GAP]
 
         found = {j: levels(j) for j in self.of_kind("category")}
         numeric = sorted(self.of_kind("number", "integer", "boolean", "date"))

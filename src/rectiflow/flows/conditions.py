@@ -1,6 +1,6 @@
 """Conditions: named tensors of shape (n, ...), which reach the network as keywords."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -24,13 +24,23 @@ def moved_to(condition: Condition, device: torch.device) -> Condition:
 class Conditioning:
     """What a flow is conditioned on. This one takes no label, and passes other tensors through."""
 
+    discrete = True  # Whether many points share each condition, and a flow can draw one itself.
+
     def network_settings(self) -> dict[str, Any]:
         """What the network's constructor must be told."""
         return {}
 
-    def of_labels(self, labels: Tensor | None) -> Condition:
-        """The condition of data points with these class indices."""
+    def of_data(self, x: Tensor, beside: Condition, generator: Generator | None) -> Condition:
+        """The condition of data points x, in the user's units, with their `label` or `given`."""
         return {}
+
+    def velocity(self, model: Callable[..., Tensor], x: Tensor, condition: Condition) -> Tensor:
+        """v at x of shape (n, ...), where `model` takes x and the network's keywords."""
+        return model(x, **condition)
+
+    def target(self, target: Tensor, condition: Condition) -> Tensor:
+        """What that is trained towards, from the path's own target."""
+        return target
 
     def groups(self, condition: Condition) -> Tensor | None:
         """A coupling matches only within a group, so that each condition's noise stays unbiased."""
@@ -78,8 +88,8 @@ class Labels(Conditioning):
     def network_settings(self) -> dict[str, Any]:
         return {"classes": len(self.classes)}
 
-    def of_labels(self, labels: Tensor | None) -> Condition:
-        return {} if labels is None else {"label": labels}
+    def of_data(self, x: Tensor, beside: Condition, generator: Generator | None) -> Condition:
+        return {"label": beside["label"]} if "label" in beside else {}
 
     def groups(self, condition: Condition) -> Tensor | None:
         return condition["label"] if len(condition) == 1 else super().groups(condition)

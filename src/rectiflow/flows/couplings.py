@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from rectiflow.errors import require, require_count, require_number
-from rectiflow.flows.assignment import entropic_plan, optimal_assignment
+from rectiflow.flows.assignment import entropic_plan, optimal_assignment, unbalanced_plan
 from rectiflow.flows.needs import Need
 from rectiflow.flows.randomness import choose, uniform
 from rectiflow.flows.threads import side_by_side
@@ -70,11 +70,17 @@ class Coupling:
         self.check_pool(len(x0))
         groups = [*index.split(self.pool or len(x0))]
         if label is not None:
-            groups = [rows[label[rows] == c] for rows in groups for c in label[rows].unique()]
+            groups = [rows[label[rows] == c] for rows in groups for c in repeated(label[rows])]
         u = uniform(len(x0), generator).to(x0.device)
-
+        if not groups:
+            return index
         found = side_by_side(lambda rows: rows[self.match(x0[rows], x1[rows], u[rows])], groups)
         return index.index_copy(0, torch.cat(groups), torch.cat(found))
+
+
+def repeated(label: Tensor) -> Tensor:
+    values, counts = label.unique(return_counts=True)
+    return values[counts > 1]  # type: ignore[no-any-return]
 
 
 class Independent(Coupling):
@@ -106,3 +112,21 @@ class Sinkhorn(Coupling):
 
     def match(self, x0: Tensor, x1: Tensor, u: Tensor) -> Tensor:
         return choose(entropic_plan(x0, x1, self.epsilon), u)
+
+
+class Unbalanced(Coupling):
+    """Entropic OT that need not fill the data evenly, for populations that grow or shrink.
+
+    Points then follow their own kind, and are not sent across to make up the numbers. So samples
+    keep the source's proportions in part. `epsilon`, and `tau`, the weight on the divergence from
+    even use, are in mean squared distances. Chizat et al., arXiv 1607.05816.
+    """
+
+    def __init__(self, epsilon: float = 0.005, tau: float = 0.1, pool: int | None = None) -> None:
+        super().__init__(pool)
+        require_number("coupling.epsilon", epsilon, 1e-6)
+        require_number("coupling.tau", tau, 1e-6)
+        self.epsilon, self.tau = epsilon, tau
+
+    def match(self, x0: Tensor, x1: Tensor, u: Tensor) -> Tensor:
+        return choose(unbalanced_plan(x0, x1, self.epsilon, self.tau), u)

@@ -58,6 +58,15 @@ class ModelField:
         return torch.cat([self.model(x[i], t[i], **rows_of(condition, i)) for i in parts])
 
 
+def within(model: Callable[..., Tensor], start: float, end: float) -> Callable[..., Tensor]:
+    """The field whose times 0 and 1 are the model's `start` and `end`."""
+
+    def part(x: Tensor, t: Tensor, **condition: Tensor) -> Tensor:
+        return (end - start) * model(x, start + (end - start) * t, **condition)
+
+    return part
+
+
 def end_points(s: Schedule, x: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
     """The (x0, x1) that solve x = α x1 + β x0 and v = α' x1 + β' x0."""
     wronskian = off_zero(s.wronskian)

@@ -2,8 +2,8 @@
 
 import math
 import pathlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from typing import Any, Self
@@ -14,7 +14,8 @@ from torch import Generator, Tensor
 from rectiflow.errors import Refused, require, require_count
 from rectiflow.flows.codecs import between_units
 from rectiflow.flows.conditions import Condition, moved_to, rows_of
-from rectiflow.flows.fields import Guided, ModelField, change_scheduler
+from rectiflow.flows.fields import Guided, ModelField, change_scheduler, within
+from rectiflow.flows.given import Given
 from rectiflow.flows.likelihood import log_likelihood
 from rectiflow.flows.model import VelocityModel
 from rectiflow.flows.needs import LIKELIHOOD, ODE, SCORE, Need, check
@@ -25,20 +26,20 @@ from rectiflow.flows.randomness import stream
 from rectiflow.flows.samplers import Dopri5, Euler, Midpoint, Sampler
 from rectiflow.flows.saving import save_flow
 from rectiflow.flows.schedulers import per_sample
+from rectiflow.flows.snapshots import Clock
 from rectiflow.flows.sources import FiniteSource, Source, chunk_size
 from rectiflow.flows.spec import DataSpec, as_tensor
 from rectiflow.flows.traits import Traits
 from rectiflow.limits import require_memory
-
-Given = Mapping[str, Any] | None
 
 
 @dataclass
 class Flow:
     """Points go in as tensors, arrays or DataFrames of shape (n, ...), in the user's units.
 
-    `label` is a class's name, a name for each point, or a tensor of class indices. `given` holds
-    any other tensors that the network takes, by name, each with one row or n.
+    `label` is a class's name, a name for each point, or a tensor of class indices. `given` is what
+    the model was trained to be given: columns in a dict or a DataFrame, images, or a dict of any
+    tensors that the network takes. Its rows share the n points evenly and in order.
     """
 
     model: VelocityModel
@@ -51,6 +52,8 @@ class Flow:
     sampling_path: Path | None = None  # Set to sample under another scheduler.
     batch_size: int = 2**31  # The most rows in one call of the network.
     run: pathlib.Path | None = None
+    examples: Callable[[int, Generator], Condition] | None = None  # Conditions from real data.
+    interval: tuple[float, float] = (0, 1)  # The part of the model's time that it covers.
 
     @property
     def shape(self) -> list[int]:
@@ -74,7 +77,16 @@ class Flow:
     @property
     def posterior_helps(self) -> bool:
         """Whether posterior targets are exact for this flow, and have less variance."""
-        return self.traits.facts >= {*SCORE} and math.prod(self.shape) <= MAX_POSTERIOR_DIMENSION
+        small = math.prod(self.shape) <= MAX_POSTERIOR_DIMENSION
+        return small and self.traits.facts >= {*SCORE} and self.model.conditioning.discrete
+
+    def between(self, start: float | None = None, end: float | None = None) -> Self:
+        """The flow between two times of its snapshots, by default the first and the last."""
+        if start is None and end is None:
+            return self
+        require(times := self.data.times, "start and end need a model trained with data.time.")
+        ends = [times[0] if start is None else start, times[-1] if end is None else end]
+        return replace(self, interval=(*Clock(times).model_time(ends).tolist(),))
 
     def to(self, device: torch.device | str) -> Self:
         self.model.to(device)
@@ -91,16 +103,19 @@ class Flow:
         label: Any = None,
         guidance: float | None = None,
         sampler: Sampler | None = None,
-        given: Given = None,
+        given: Any = None,
     ) -> Tensor:
         """Samples of shape (n, ...). With no label, classes follow the data's shares."""
         return torch.cat([x for x, _ in self._samples(n, seed, label, guidance, sampler, given)])
 
     def sample_table(self, n: int, seed: int = 0, label: Any = None, **options: Any) -> Any:
-        """`sample` as a DataFrame under the user's column names, with each row's class."""
+        """`sample` as a DataFrame under the user's column names, with classes and given columns."""
         require(len(self.data.value_shape) == 1, "This flow's points are not rows: use sample().")
         chunks, conditions = zip(*self._samples(n, seed, label, **options), strict=True)
-        table = self.data.frame(torch.cat(chunks))
+        spec, x = self.data, torch.cat(chunks)
+        if spec.given:
+            spec, x = spec.given.beside(spec, x, shared(spec.given.values(options.get("given")), n))
+        table = spec.frame(x)
         if names := [name for c in conditions for name in self.model.conditioning.names(c) or ()]:
             table[self.data.label or "label"] = names
         return table
@@ -111,16 +126,25 @@ class Flow:
         label: Any = None,
         sampler: Sampler | None = None,
         seed: int = 0,
-        given: Given = None,
+        given: Any = None,
+        start: float | None = None,
+        end: float | None = None,
     ) -> Tensor:
-        """Carry points of the source to the data. It is differentiable in x0."""
+        """Carry points of the source to the data, or between times. It is differentiable in x0."""
         check("transport()", [Need.CONTINUOUS], self.traits.facts)
-        parts = self._parts(x0, self.origin, label, given, seed)
-        ends = [self.solve(self.origin.encode(x), c, g, sampler)[0] for x, c, g in parts]
-        return self.data.decode(torch.cat(ends))
+        solve, parts = (
+            self.between(start, end).solve,
+            self._parts(x0, self.origin, label, given, seed),
+        )
+        x1 = self.data.decode(
+            torch.cat([solve(self.origin.encode(x), *c, sampler)[0] for x, *c in parts])
+        )
+        if self.data.given:
+            return self.data.given.complete(x1, shared(self._given(given, x0), len(x1)))  # type: ignore[no-any-return]
+        return x1
 
     def invert(
-        self, x1: Any, label: Any = None, sampler: Sampler | None = None, given: Given = None
+        self, x1: Any, label: Any = None, sampler: Sampler | None = None, given: Any = None
     ) -> Tensor:
         """Carry data points back to the source. It is differentiable in x1."""
         check("Inversion", ODE, self.traits.facts)
@@ -136,32 +160,39 @@ class Flow:
         label: Any = None,
         sampler: Sampler | None = None,
         seed: int = 0,
-        given: Given = None,
+        given: Any = None,
     ) -> Tensor:
         """The log density in the data's own units, of shape (n,). It is differentiable in x1."""
         check("The likelihood", LIKELIHOOD, self.traits.facts)
-        values = []
+        values, known = [], self.data.given
         for x, condition, generator in self._parts(x1, self.data, label, given, seed):
-            stretch = self.data.codec.to(x.device).log_determinant(x)
+            stretch = (codec := self.data.codec.to(x.device)).log_determinant(x)
+            stretch = stretch - (known.uncounted(codec, x, condition) if known else 0)
             field, z = self.field(condition, 1.0, precise=True), self.data.encode(x).to(self.device)
             values.append(
                 log_likelihood(field, z, sampler or Dopri5(), generator) + stretch.float().to(z)
             )
         return torch.cat(values)
 
-    def velocity(self, x: Any, t: Any, label: Any = None, given: Given = None) -> Tensor:
+    def velocity(self, x: Any, t: Any, label: Any = None, given: Any = None) -> Tensor:
         """v(x, t), shaped like x, for t of shape (n,). Its integral is `transport`.
 
-        The units pass evenly from the source's at t = 0 to the data's at t = 1.
+        The units pass evenly from the source's at t = 0 to the data's at t = 1. Through snapshots,
+        t and v are in the user's own time.
         """
         check("velocity()", ODE, self.traits.facts)
         points, x = x, self.data.values(x).to(float64_device(self.device))
-        t = as_tensor(t).to(x.device, torch.float32)
+        t, pace = as_tensor(t), torch.ones(1)
+        if self.data.times:
+            t = torch.tensor((clock := Clock(self.data.times)).model_time(t.detach().cpu()))
+            pace = torch.tensor(clock.curve(t, 1))
+        t = t.to(x.device, torch.float32)
         require(t.shape == x.shape[:1], f"t must have shape ({len(x)},), not {tuple(t.shape)}.")
         ends = [end.codec.to(x.device) for end in (self.origin, self.data)]
         z, slope, drift = between_units(ends[0], ends[1], x, per_sample(t, x))
         field = self.field(self.condition(len(x), label, given, points), precise=True)
-        return drift + slope * field(z.float().to(self.device), t.to(self.device)).to(x.device)
+        v = drift + slope * field(z.float().to(self.device), t.to(self.device)).to(x.device)
+        return v / per_sample(pace.to(v), v)
 
     @property
     def backward_sampler(self) -> Sampler:
@@ -178,7 +209,8 @@ class Flow:
             x0 = self.source.deal(name, first, size)
         else:
             x0 = self.source.draw(size, generator)
-        condition = rows_of(self.model.conditioning.draw(size, generator), slice(total - first))
+        draw = self.examples or self.model.conditioning.draw
+        condition = rows_of(draw(size, generator), slice(total - first))
         return x0[: total - first].to(self.device), moved_to(condition, self.device), generator
 
     def field(
@@ -196,6 +228,8 @@ class Flow:
         )
         blank = moved_to(blank or {}, self.device)
         model: Callable[..., Tensor] = partial(self.model, bfloat16=False if precise else None)
+        if self.interval != (0, 1):
+            model = within(model, *self.interval)
         if self.sampling_path:
             model = change_scheduler(model, self.model.path, self.sampling_path)
         if weight != 1 and blank.keys() & condition.keys():
@@ -221,20 +255,30 @@ class Flow:
             velocity = self.field(condition, guidance, sampler.adaptive or x.requires_grad)
             return sampler(velocity, x.to(self.device), generator, backwards), velocity.nfe
 
-    def condition(self, n: int, label: Any, given: Given = None, points: Any = None) -> Condition:
+    def condition(self, n: int, label: Any, given: Any = None, points: Any = None) -> Condition:
         """What the user asked for, with n rows. A DataFrame of points may bring its own labels."""
         conditioning = self.model.conditioning
         labelled = self.data.label in getattr(points, "columns", ())
         if label is None and labelled and conditioning.blank() != {}:
             label = points[self.data.label]
         asked = {} if label is None else conditioning.read(label)
-        for name, values in (given or {}).items():
-            value = torch.atleast_1d(as_tensor(values))
-            asked[name] = value.float() if value.is_floating_point() else value
+        if isinstance(conditioning, Given):
+            values = self._given(given, points)
+            asked = {k: shared(v, n) for k, v in conditioning.of_values(values).items()}
+        else:
+            for name, values in (given or {}).items():
+                value = torch.atleast_1d(as_tensor(values))
+                asked[name] = shared(value.float() if value.is_floating_point() else value, n)
         for name, value in asked.items():
             if len(value) not in (1, n):
                 raise Refused(f"Give one {name}, or one for each of the {n} samples.")
         return {k: v.to(self.device).expand(n, *v.shape[1:]) for k, v in asked.items()}
+
+    def _given(self, given: Any, points: Any = None) -> Tensor:
+        """A DataFrame of points may bring the given columns too."""
+        known: Given = self.data.given
+        own = given is None and hasattr(points, "columns") and not known.partial
+        return known.values(points if own else given)
 
     def _samples(
         self,
@@ -243,20 +287,29 @@ class Flow:
         label: Any,
         guidance: float | None = None,
         sampler: Sampler | None = None,
-        given: Given = None,
+        given: Any = None,
     ) -> Iterator[tuple[Tensor, Condition]]:
         require_count("n", n)
         advice = "Lower n, or write them to a file with `rectiflow sample`."
         require_memory(f"{n:,} samples", 8 * n * math.prod(self.data.value_shape), advice)
-        asked, size = self.condition(n, label, given), chunk_size(self.shape)
+        known = self._given(given) if self.data.given else None
+        asked, size = (
+            self.condition(n, label, given if known is None else known),
+            chunk_size(self.shape),
+        )
         for first in range(0, n, size):
             x0, condition, generator = self.start((seed,), first, n)
             condition |= rows_of(asked, slice(first, first + size))
             z, _ = self.solve(x0, condition, generator, sampler, guidance)
-            yield self.data.samples(z), condition
+            x = self.data.samples(z)
+            if known is not None:
+                x = self.data.given.complete(
+                    x, known[torch.arange(first, first + len(x)) * len(known) // n]
+                )
+            yield x, condition
 
     def _parts(
-        self, points: Any, end: DataSpec, label: Any, given: Given, seed: int = 0
+        self, points: Any, end: DataSpec, label: Any, given: Any, seed: int = 0
     ) -> Iterator[tuple[Tensor, Condition, Generator]]:
         x, size = end.values(points), chunk_size(self.shape)
         asked = self.condition(len(x), label, given, points)
@@ -267,3 +320,13 @@ class Flow:
                 rows_of(asked, part),
                 stream(seed, "given", first),
             )
+
+
+def shared(rows: Tensor, n: int) -> Tensor:
+    """Each of the rows, repeated for its share of n points."""
+    require(
+        n % len(rows) == 0,
+        f"given= has {len(rows):,} rows, which {n:,} points cannot share evenly. For k samples of"
+        f" each, ask for k × {len(rows):,}.",
+    )
+    return rows[:, None].expand(-1, n // len(rows), *rows.shape[1:]).flatten(0, 1)

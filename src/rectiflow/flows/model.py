@@ -9,6 +9,7 @@ the table could not otherwise pass the noise through, to cancel it.
 """
 
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ from rectiflow.flows.conditions import Conditioning
 from rectiflow.flows.paths import Interpolant, Path
 from rectiflow.flows.predictions import Prediction, VelocityPrediction
 from rectiflow.flows.schedulers import per_sample
+from rectiflow.flows.snapshots import read_along, track_of
 from rectiflow.flows.spaces import EUCLIDEAN, Reading, Space
 from rectiflow.flows.spec import DataSpec
 
@@ -35,6 +37,7 @@ class VelocityModel(nn.Module):
     spread: Tensor
     axes: Tensor | None
     axis_spreads: Tensor
+    track: Tensor | None  # Through snapshots, it takes the place of the others.
 
     def __init__(
         self,
@@ -54,6 +57,7 @@ class VelocityModel(nn.Module):
         self.register_buffer("mean", torch.zeros(2), persistent=False)
         self.register_buffer("spread", torch.ones(2), persistent=False)
         self.register_buffer("axes", None, persistent=False)
+        self.register_buffer("track", None, persistent=False)
         self.register_buffer("axis_spreads", torch.ones(0), persistent=False)
 
     def precondition(self, data: DataSpec, source: DataSpec | None) -> None:
@@ -65,11 +69,17 @@ class VelocityModel(nn.Module):
             self.spread = self.spread.new_tensor([spread0, data.spread])
             self.axes = self.spread.new_tensor(data.axes) if data.axes else None
             self.axis_spreads = self.spread.new_tensor(data.axis_spreads)
+            self.track = track_of(data, self.path).to(self.mean) if data.times else None
 
     def forward(
         self, x: Tensor, t: Tensor, bfloat16: bool | None = None, **condition: Tensor
     ) -> Tensor:
         """v, shaped like x of shape (n, ...), for t of shape (n,). Tokens get logits instead."""
+        return self.conditioning.velocity(partial(self.velocity, t, bfloat16), x, condition)
+
+    def velocity(
+        self, t: Tensor, bfloat16: bool | None, x: Tensor, /, **condition: Tensor
+    ) -> Tensor:
         shown, finish = self.space.read(x, lambda flat: self.read_flat(flat, t))
         mixed = self.autocast if bfloat16 is None else bfloat16
         with torch.autocast(x.device.type, torch.bfloat16) if mixed else nullcontext():
@@ -81,6 +91,8 @@ class VelocityModel(nn.Module):
         return finish(output)
 
     def read_flat(self, x: Tensor, t: Tensor) -> Reading:
+        if self.track is not None:
+            return read_along(self.track, x, t)
         s = self.path.gaussian_form(per_sample(t, x))
         (mean0, mean1), (sigma0, sigma1) = self.mean.unbind(), self.spread.unbind()
         centred = x.addcmul(s.alpha, mean1, value=-1).addcmul(s.beta, mean0, value=-1)

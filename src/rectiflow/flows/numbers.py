@@ -122,13 +122,11 @@ class Numbers(Standardise):
     def confine(self, x: Tensor) -> Tensor:
         return x.clamp(self.low, self.high)
 
-    def log_determinant(self, x: Tensor) -> Tensor:
-        plain = super().log_determinant(x)
-        if not self.ranked:
-            return plain
-        return (
-            plain + self.scale[self.ranked].log().sum() + self.rank(x[:, self.ranked].T)[1].sum(0)
-        )
+    def log_slopes(self, x: Tensor) -> Tensor:
+        logs = super().log_slopes(x).clone()
+        if self.ranked:
+            logs[:, self.ranked] = self.rank(x[:, self.ranked].T)[1].T
+        return logs
 
     def stretch(self, z: Tensor) -> tuple[Tensor, Tensor]:
         with torch.enable_grad():

@@ -19,6 +19,7 @@ from rectiflow.flows.needs import Need
 from rectiflow.flows.paths import Path, conditional_field
 from rectiflow.flows.randomness import uniform
 from rectiflow.flows.schedulers import per_sample
+from rectiflow.flows.snapshots import Stops
 from rectiflow.flows.spaces import space_of
 from rectiflow.flows.times import Times
 
@@ -34,6 +35,16 @@ class Pairs(NamedTuple):
     x0: Tensor
     x1: Tensor
     condition: Condition
+    stops: Stops | None = None  # Where paths pass through several snapshots.
+
+    def at(
+        self, model: VelocityModel, t: Tensor, generator: Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """The points at times t of shape (n,), and the model's targets there."""
+        if self.stops:
+            return self.stops.at(model.path, t, generator)
+        x, target = model.space.between(model.path, self.x0, self.x1, t, generator)
+        return x, model.conditioning.target(target, self.condition)
 
 
 class Batch(NamedTuple):
@@ -77,10 +88,10 @@ class Objective(nn.Module):
         posterior: bool = False,
     ) -> Batch:
         """A random point on each pair's path, with `posterior_target` as its target if asked."""
-        x0, x1, condition = pairs
+        x1, condition = pairs.x1, pairs.condition
         t, more = self.draw_times(times, len(x1), generator)
         shown = model.conditioning.for_training(condition, generator) | more
-        x, target = model.space.between(model.path, x0, x1, t := t.to(x1), generator)
+        x, target = pairs.at(model, t := t.to(x1), generator)
         batch = Batch(x, t, target, shown)
         if not posterior:
             return batch

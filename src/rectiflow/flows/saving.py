@@ -49,6 +49,8 @@ def save_flow(flow: "Flow", folder: Path) -> None:
     require(empty, f"{folder} is in use: name a new folder.")
     model = flow.model
     parts = {name: getattr(model, name) for name in ("path", "prediction", "space", "conditioning")}
+    parts["conditioning"] = None if flow.data.given else model.conditioning  # It is in the data.
+    parts |= {"interval": flow.interval}
     parts |= {"sampler": flow.sampler, "sampling_path": flow.sampling_path, "traits": flow.traits}
     parts["source"] = Withheld() if isinstance(flow.source, FiniteSource) else flow.source
     # A network that was built by hand can only be given again by its user.

@@ -1,6 +1,6 @@
 """What a model needs to know of its data, with no record of the data in it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,14 +25,22 @@ class DataSpec:
     axes: list[list[float]] = field(default_factory=list)  # A wide table's principal ones.
     axis_spreads: list[float] = field(default_factory=list)
     schema: list[dict[str, Any]] = field(default_factory=list)  # A table's, as in tables.py.
+    given: Any = None  # The `Given`, if the data chooses what the model is conditioned on.
+    times: list[float] = field(default_factory=list)  # Of the snapshots, if it has them.
+    snapshot_means: list[list[float]] = field(default_factory=list)
+    snapshot_spreads: list[float] = field(default_factory=list)
     fingerprint: str | None = None
 
     def state(self) -> dict[str, Any]:
-        return vars(self) | {"codec": self.codec.state()}
+        return vars(self) | {
+            "codec": self.codec.state(),
+            "given": self.given and self.given.state(),
+        }
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> "DataSpec":
-        return replace(cls(**state), codec=Codec.restore(state["codec"]))
+        codecs = {key: Codec.restore(state[key]) for key in ("codec", "given") if state.get(key)}
+        return cls(**state | codecs)
 
     def values(self, points: Any) -> Tensor:
         """A tensor, array, list or DataFrame of the user's points, in the shape (n, ...)."""

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rectiflow.errors import Refused
+from rectiflow.errors import Refused, require
 
 Schema = list[dict[str, Any]]
 
@@ -71,3 +71,26 @@ def find_name(name: str, present: Iterable[str]) -> str | None:
         return name
     alike = [other for other in present if plain(other) == plain(name)]
     return alike[0] if len(alike) == 1 else None
+
+
+def from_columns(given: Any, schema: Schema) -> NDArray[np.float64]:
+    """The values of the schema, from a DataFrame or a dict of values and lists. Others are NaN.
+
+    A DataFrame may have further columns. In a dict they would be slips.
+    """
+    names = [column["name"] for column in schema]
+    if not isinstance(given, pd.DataFrame):
+        cells = {str(k): v.tolist() if hasattr(v, "tolist") else v for k, v in given.items()}
+        for name in cells:
+            known = find_name(name, names)
+            require(known, f"given= has {name!r}, and this model takes {', '.join(names[:50])}.")
+        sizes = {len(v) for v in cells.values() if isinstance(v, list | tuple)} or {1}
+        require(len(sizes) == 1, "The columns of given= must be single values, or of one length.")
+        given = pd.DataFrame(cells, range(sizes.pop()))
+    given = given.rename(columns=str)
+    found = [find_name(name, given.columns) for name in names]
+    require(any(found) or given.columns.empty, f"given= has none of {', '.join(names[:50])}.")
+    frame = pd.DataFrame(
+        {j: given[own] if own else np.nan for j, own in enumerate(found)}, given.index
+    )
+    return from_frame(frame, schema)

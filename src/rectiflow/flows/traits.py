@@ -43,7 +43,9 @@ class Traits:
             " guidance out, choose round=1, or train with another reflow.guidance.",
         )
         require(
-            blank, "Guidance needs a model trained with conditional=true and label_dropout above 0."
+            blank,
+            "Guidance needs a model trained with conditional=true or data.condition, and with"
+            " label_dropout above 0.",
         )
         return asked
 

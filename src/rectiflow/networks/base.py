@@ -10,7 +10,8 @@ class Network(nn.Module):
     """Maps x of shape (n, ...) and t of shape (n,) to a tensor shaped like x.
 
     With `classes`, it takes `label` of shape (n,), where −1 is none. With `spans`, it takes
-    MeanFlow's `span` of shape (n,). It keeps its arguments, for a saved flow to rebuild it.
+    MeanFlow's `span` of shape (n,). With `given_shape`, it takes `given` of shape (n, ...). It
+    keeps its arguments, for a saved flow to rebuild it.
     """
 
     built_with: dict[str, Any]

@@ -42,6 +42,7 @@ class DiT(Network):
         depth: int = 4,
         patch: int = 4,
         dropout: float = 0.0,
+        given_shape: Sequence[int] = (0,),
     ) -> None:
         super().__init__()
         require_count("network.width", width, 2)
@@ -49,7 +50,7 @@ class DiT(Network):
         self.patches = Patches(shape, patch)
         folded, rows, columns = self.patches.shape
         self.embedding = Embedding(width, width, classes, spans)
-        self.first = nn.Linear(folded, width)
+        self.first = nn.Linear(folded + given_shape[0] * patch**2, width)
         self.position = nn.Parameter(0.2 * torch.randn(rows * columns, width))
         self.layers = nn.ModuleList()
         for _ in range(depth):
@@ -60,10 +61,15 @@ class DiT(Network):
         self.last = zeroed(nn.Linear(width, folded))
 
     def forward(
-        self, x: Tensor, t: Tensor, label: Tensor | None = None, span: Tensor | None = None
+        self,
+        x: Tensor,
+        t: Tensor,
+        label: Tensor | None = None,
+        span: Tensor | None = None,
+        given: Tensor | None = None,
     ) -> Tensor:
         embedding = self.embedding(t, label, span)[:, None]
-        h = self.first(self.patches.fold(x).flatten(2).mT) + self.position
+        h = self.first(self.patches.fold(x, given).flatten(2).mT) + self.position
         for layer in self.layers:
             h = layer(h, embedding)
         h = self.last(modulate(h, *self.controls(embedding).chunk(2, -1)))

@@ -20,7 +20,8 @@ class Patches(nn.Module):
         self.size, self.height, self.width = size, shape[1], shape[2]
         self.shape = (shape[0] * size**2, -(-self.height // size), -(-self.width // size))
 
-    def fold(self, x: Tensor) -> Tensor:
+    def fold(self, x: Tensor, given: Tensor | None = None) -> Tensor:
+        x = x if given is None else torch.cat([x, given], 1)
         padding = (0, -self.width % self.size, 0, -self.height % self.size)
         return F.pixel_unshuffle(F.pad(x, padding), self.size)
 

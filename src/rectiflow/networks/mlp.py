@@ -29,6 +29,7 @@ class MLP(Network):
         depth: int = 3,
         activation: str = "silu",
         input_scale: float | None = None,
+        given_shape: Sequence[int] = (0,),
     ) -> None:
         super().__init__()
         require_count("network.width", width)
@@ -40,7 +41,7 @@ class MLP(Network):
             require_number("network.input_scale", input_scale, 1e-6)
         size = math.prod(shape)
         self.input_scale = input_scale or min(max((32 / size) ** 0.5, 1), 4)
-        self.first = nn.Linear(size + 1, width)
+        self.first = nn.Linear(size + 1 + math.prod(given_shape), width)
         self.label = nn.Embedding(classes + 1, width) if classes else None
         self.span = zeroed(nn.Linear(1, width, bias=False)) if spans else None
         self.rest = nn.Sequential()
@@ -48,9 +49,15 @@ class MLP(Network):
             self.rest.extend([ACTIVATIONS[activation](), nn.Linear(width, outputs)])
 
     def forward(
-        self, x: Tensor, t: Tensor, label: Tensor | None = None, span: Tensor | None = None
+        self,
+        x: Tensor,
+        t: Tensor,
+        label: Tensor | None = None,
+        span: Tensor | None = None,
+        given: Tensor | None = None,
     ) -> Tensor:
-        h = self.first(self.input_scale * torch.cat([x.flatten(1), 2 * t[:, None] - 1], 1))
+        inputs = [x.flatten(1), 2 * t[:, None] - 1, *([] if given is None else [given.flatten(1)])]
+        h = self.first(self.input_scale * torch.cat(inputs, 1))
         if self.label is not None and label is not None:
             h = h + self.label(label + 1)
         if self.span is not None and span is not None:

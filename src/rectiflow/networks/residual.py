@@ -45,6 +45,7 @@ class Residual(Network):
         depth: int = 3,
         waves: int = 0,
         sharpest: float = 100.0,
+        given_shape: Sequence[int] = (0,),
     ) -> None:
         super().__init__()
         require_count("network.width", width)
@@ -56,19 +57,24 @@ class Residual(Network):
         self.register_buffer("rates", torch.linspace(1, 16, CLOCK // 2), persistent=False)
         lengths = torch.logspace(0.3, math.log10(sharpest), waves)
         self.register_buffer("directions", F.normalize(torch.randn(size, waves), dim=0) * lengths)
-        self.first = nn.Linear(size + CLOCK + 2 * waves, width)
+        self.first = nn.Linear(size + CLOCK + 2 * waves + math.prod(given_shape), width)
         self.label = nn.Embedding(classes + 1, width) if classes else None
         self.span = zeroed(nn.Linear(1, width, bias=False)) if spans else None
         self.blocks = nn.ModuleList(Block(width) for _ in range(depth))
         self.last = zeroed(nn.Linear(width, size))
 
     def forward(
-        self, x: Tensor, t: Tensor, label: Tensor | None = None, span: Tensor | None = None
+        self,
+        x: Tensor,
+        t: Tensor,
+        label: Tensor | None = None,
+        span: Tensor | None = None,
+        given: Tensor | None = None,
     ) -> Tensor:
         flat, left = x.flatten(1), 1 + NEAREST - t[:, None]
         phase = (left + left.log() / -math.log(NEAREST)) / 2 * self.rates
         clock = torch.cat([phase.sin(), phase.cos()], 1)
-        inputs = [self.input_scale * flat, clock]
+        inputs = [self.input_scale * flat, clock, *([] if given is None else [given.flatten(1)])]
         if self.directions.shape[1]:
             with torch.autocast(x.device.type, enabled=False):
                 phase = flat @ self.directions

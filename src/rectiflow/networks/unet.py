@@ -64,6 +64,7 @@ class UNet(Network):
         attention: Sequence[int] = (),
         patch: int = 2,
         dropout: float = 0.0,
+        given_shape: Sequence[int] = (0,),
     ) -> None:
         super().__init__()
         require_count("network.blocks", blocks, most=100)
@@ -72,7 +73,7 @@ class UNet(Network):
         self.patches = Patches(shape, patch)
         width, folded = 4 * channels[0], self.patches.shape[0]
         self.embedding = Embedding(channels[0], width, classes, spans)
-        self.first = convolution(folded, channels[0])
+        self.first = convolution(folded + given_shape[0] * patch**2, channels[0])
 
         skips = [channels[0]]
         self.down = nn.ModuleList()
@@ -98,10 +99,15 @@ class UNet(Network):
         self.to(memory_format=torch.channels_last)
 
     def forward(
-        self, x: Tensor, t: Tensor, label: Tensor | None = None, span: Tensor | None = None
+        self,
+        x: Tensor,
+        t: Tensor,
+        label: Tensor | None = None,
+        span: Tensor | None = None,
+        given: Tensor | None = None,
     ) -> Tensor:
         embedding = self.embedding(t, label, span)
-        h = self.first(self.patches.fold(x).contiguous(memory_format=torch.channels_last))
+        h = self.first(self.patches.fold(x, given).contiguous(memory_format=torch.channels_last))
         skips = [h]
         for layer in self.down:
             h = layer(h, embedding) if isinstance(layer, Block) else layer(h)

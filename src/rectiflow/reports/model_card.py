@@ -37,6 +37,9 @@ def model_card(flow: Flow, entry: Entry | None) -> str:
         "Data": f"{'Images' if data.codec.images else 'Points'} of shape {(*data.value_shape,)}",
         "Columns": ", ".join(data.columns),
         "Classes": ", ".join(data.classes) if model.conditioning.blank() != {} else "",
+        "Given": ", ".join(c["name"] for c in getattr(data.given, "schema", ()))
+        or ("An image" if data.given else ""),
+        "Times": ", ".join(f"{time:g}" for time in data.times),
         "Source": "Other data" if flow.source_data else "Noise",
         "Network": f"{type(model.network).__name__}, {count:,} parameters",
         "Path": f"{type(model.path).__name__}, {type(model.path.scheduler).__name__}",
@@ -63,5 +66,6 @@ def model_card(flow: Flow, entry: Entry | None) -> str:
         )
         for title, (header, rows) in tables.items()
     ]
-    use = USE.format(call="transport(x0)" if flow.source_data else "sample(100)")
+    call = "sample(100, given=...)" if data.given else "sample(100)"
+    use = USE.format(call="transport(x0)" if flow.source_data else call)
     return "\n\n".join(["---\nlibrary_name: rectiflow\ntags: [flow-matching]\n---", *sections, use])

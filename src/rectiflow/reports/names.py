@@ -5,11 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 HIGHER_IS_BETTER = re.compile(r"(precision|recall|label_accuracy).*")
-NEVER_RANKED = re.compile(r"seconds|.*_floor|copies|nearest.*|transport_cost|path_energy")
+NEVER_RANKED = re.compile(
+    r"seconds|.*_floor|copies|nearest.*|transport_cost|path_energy"
+    r"|coverage_.*|spread|w1_previous|w1_ot_interpolant"
+)
 SHOWN = {
     **{name: name.upper() for name in ("fid", "kid", "nll", "npe", "ot", "vp", "cfm", "sde")},
-    **{name: name.upper() for name in ("mlp", "mnist", "rk4")},
+    **{name: name.upper() for name in ("mlp", "mnist", "rk4", "crps", "rmse")},
     "w2": "W₂",
+    "w1": "W₁",
+    "w1_left_out": "W₁, left out",
+    "w1_previous": "W₁, previous snapshot",
+    "w1_ot_interpolant": "W₁, OT interpolant",
+    "conditional_nll": "Conditional NLL",
+    "coverage_50": "50% coverage",
+    "coverage_90": "90% coverage",
     "fd_dinov2": "FD (DINOv2-S)",
     "fd_classifier": "FD (classifier)",
     "detector_auc": "Detector AUC",

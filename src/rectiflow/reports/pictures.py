@@ -79,7 +79,32 @@ def scatter(
     return to_png(axes)
 
 
-def contours(axes: "Axes", data: NDArray[Any]) -> None:
+def over_snapshots(
+    paths: NDArray[Any], clouds: dict[float, NDArray[Any]], names: list[str], records: bool
+) -> bytes:
+    """The first two coordinates of `paths`, of shape (steps, n, d), over the cloud of each time."""
+    from matplotlib import colormaps
+
+    axes = new_axes(5.6, 4.6, (0.11, 0.1, 0.84, 0.98))
+    if paths.shape[2] == 1:  # Then against the snapshots' order.
+        order = np.linspace(0, len(clouds) - 1, len(paths))[:, None, None]
+        paths, names = np.concatenate(np.broadcast_arrays(order, paths), 2), ["Snapshot", *names]
+        clouds = {t: np.insert(x, 0, k, 1) for k, (t, x) in enumerate(clouds.items())}
+    axes.plot(paths[..., 0], paths[..., 1], color="black", lw=0.4, alpha=0.5)
+    for k, (time, x) in enumerate(clouds.items()):
+        colour = colormaps["plasma"](0.9 * k / (len(clouds) - 1))
+        axes.plot(*x[: len(x) * records].T[:2], ".", color=colour, ms=2, zorder=0)
+        if not records:
+            contours(axes, x[:, :2], colour)
+        if k % -(-len(clouds) // 12) == 0:
+            axes.plot([], [], color=colour, label=f"{time:g}")
+    axes.legend(title="Time", loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+    axes.set_xlabel(names[0], parse_math=False)
+    axes.set_ylabel(names[1], parse_math=False)
+    return to_png(axes)
+
+
+def contours(axes: "Axes", data: NDArray[Any], colour: Any = "#555555") -> None:
     """Of a smoothed count. The samples have set the limits, so those betray no record either."""
     from scipy.ndimage import gaussian_filter
 
@@ -89,4 +114,4 @@ def contours(axes: "Axes", data: NDArray[Any]) -> None:
     if nearby.max() > CROWD:
         levels = np.linspace(max(CROWD, 0.08 * nearby.max()), nearby.max(), 5)[:-1]
         x, y = ((e[1:] + e[:-1]) / 2 for e in edges)
-        axes.contour(x, y, nearby.T, levels, colors="#555555", linewidths=0.7)
+        axes.contour(x, y, nearby.T, levels, colors=[colour], linewidths=0.7)

@@ -33,6 +33,9 @@ PICTURES = {
     "samples_many": "many steps",
     "columns": "each column: real in grey, generated in blue",
     "map": "generated places, over the real ones",
+    "ranks": "the truth's rank among its samples: level if they are calibrated",
+    "answers": "from the top: what was given, four samples, and the truth",
+    "snapshots": "trajectories over the snapshots",
     "nearest": "samples over their nearest training images",
 }
 

@@ -16,6 +16,8 @@ TRAILING = (
     "detector_auc_floor",
     "invalid",
     "copies",
+    *("conditional_nll", "crps", "coverage_90", "calibration_error", "rmse", "spread"),
+    *("w1", "w1_floor", "w1_left_out", "w1_previous", "w1_ot_interpolant"),
     "label_accuracy_many",
     "nll",
     "bits_per_dimension",

@@ -1,6 +1,7 @@
 """Pictures of a table, real in grey and generated in blue. Fewer than five real rows never show."""
 
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,25 @@ MAX_COLUMNS, MAX_BARS = 36, 8
 
 
 def column_grid(x: NDArray[Any], real: NDArray[Any], schema: list[dict[str, Any]]) -> bytes:
+    for axes, j in panels(schema):
+        column, discrete = schema[j], schema[j]["kind"] in ("category", "boolean")
+        (bars if discrete else histogram)(axes, x[:, j], real[:, j], column)
+        if "missing" in column and not discrete:
+            shares = (np.isnan(v[:, j]).mean() for v in (x, real))
+            axes.title.set_text(axes.get_title() + "\ngaps {:.1%}, real {:.1%}".format(*shares))
+    return to_png(axes)
+
+
+def rank_grid(places: list[NDArray[Any]], schema: list[dict[str, Any]]) -> bytes:
+    """Each column's ranks, over the band in which 95% of a calibrated model's bars would end."""
+    for axes, j in panels(schema):
+        even = len(places[j]) / 10
+        axes.axhspan(even - 2 * (0.9 * even) ** 0.5, even + 2 * (0.9 * even) ** 0.5, color=GREY)
+        axes.hist(places[j], 10, (0, 1), histtype="step", color=BLUE, lw=1.2)
+    return to_png(axes)
+
+
+def panels(schema: list[dict[str, Any]]) -> Iterator[tuple[Any, int]]:
     from matplotlib.figure import Figure
 
     shown = np.unique(np.linspace(0, len(schema) - 1, MAX_COLUMNS).round().astype(int))
@@ -19,20 +39,14 @@ def column_grid(x: NDArray[Any], real: NDArray[Any], schema: list[dict[str, Any]
     down = -(-len(shown) // across)
     figure = Figure((2.1 * across, 1.6 * down), dpi=100)
     for i, j in enumerate(shown):
-        column, discrete = schema[j], schema[j]["kind"] in ("category", "boolean")
-        left = (i % across + 0.08) / across
+        left, name = (i % across + 0.08) / across, schema[j]["name"]
         axes = figure.add_axes((left, 1 - (i // across + 0.82) / down, 0.84 / across, 0.62 / down))
-        (bars if discrete else histogram)(axes, x[:, j], real[:, j], column)
-        title = textwrap.shorten(column["name"], 30, placeholder="…") or column["name"][:30]
-        if "missing" in column and not discrete:
-            title += "\ngaps {:.1%}, real {:.1%}".format(
-                *(np.isnan(v[:, j]).mean() for v in (x, real))
-            )
+        title = textwrap.shorten(name, 30, placeholder="…") or name[:30]
         axes.set_title(title, fontsize=8, parse_math=False, pad=2)
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.tick_params(labelsize=7)
         axes.set_yticks([])
-    return to_png(axes)
+        yield axes, j
 
 
 def bars(axes: Any, x: NDArray[Any], real: NDArray[Any], column: dict[str, Any]) -> None:

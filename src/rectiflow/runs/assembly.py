@@ -93,6 +93,12 @@ def within_memory() -> Iterator[None]:
 
 
 def new_conditioning(run: Run, data: DataSpec) -> Conditioning:
+    if data.given:
+        require(
+            not run.settings.conditional, "data.condition takes no classes: set conditional=false."
+        )
+        data.given.dropout = run.settings.label_dropout
+        return data.given  # type: ignore[no-any-return]
     offer = {"classes": data.classes, "dropout": run.settings.label_dropout}
     conditional = run.settings.conditional
     return run.build(run.settings.conditioning, offer=offer) if conditional else Conditioning()

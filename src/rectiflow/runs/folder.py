@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
 from rectiflow.config.parts import Part, build
-from rectiflow.config.schema import DATA_PATHS, Settings, validate
+from rectiflow.config.schema import DATA_PATHS, Settings, is_path, validate
 from rectiflow.errors import Refused, require
 from rectiflow.files import read_json, reading, write, write_json
 from rectiflow.runs.migrations import migrate_config, migrate_results
@@ -142,7 +142,7 @@ class Run:
     def inputs(self) -> list[str]:
         """The files and folders that hold the run's data."""
         keys = [key for key in DATA_PATHS if not key.endswith("root")]
-        return [str(path) for key in keys if (path := OmegaConf.select(self.config, key))]
+        return [str(v) for key in keys if is_path(key, v := OmegaConf.select(self.config, key))]
 
     def training(self, stage: Stage) -> dict[str, Any]:
         """A trained stage's `seconds`, its true `steps`, and the `kept_step` of its weights."""

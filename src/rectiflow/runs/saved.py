@@ -32,7 +32,8 @@ def load_saved(folder: Path, device: str, trust: bool, network: nn.Module | None
     with torch.random.fork_rng([]), within_memory():
         parts = instantiate(nodes, _convert_="all")
     inner = {name: parts.pop(name) for name in ("path", "prediction", "space", "conditioning")}
-    built = parts.pop("network")
+    inner["conditioning"], built = data.given or inner["conditioning"], parts.pop("network")
+    parts["interval"] = tuple(parts["interval"])
     if built is not None:
         built.built_with = {k: v for k, v in nodes["network"].items() if k != "_target_"}
     bfloat16 = stored["bfloat16"] and uses_bfloat16("auto", data.shape, torch.device(device))

@@ -8,7 +8,7 @@ from typing import Any
 
 from rectiflow.config.catalogue import own_parts
 from rectiflow.config.parts import Part, targets
-from rectiflow.config.schema import DATA_PATHS, Settings
+from rectiflow.config.schema import DATA_PATHS, Settings, is_path
 from rectiflow.errors import Refused, require
 
 TRUST = "If you trust the run, add trust=true (in Python, trust=True)."
@@ -51,7 +51,8 @@ def require_no_stored_paths(settings: Settings, typed: Collection[str], checked:
         stored += [] if own == shipped else ["logger"]
     for key in () if checked else (*DATA_PATHS, "network.name"):
         group, name = key.split(".")
-        stored += [key] if getattr(settings, group).get(name) else []
+        value = getattr(settings, group).get(name)
+        stored += [key] if is_path(key, value) or (value and group == "network") else []
     for key in sorted({*stored} - {*typed}):
         raise Refused(f"This run would use its stored {key}. Give {key}= again. {TRUST}")
 

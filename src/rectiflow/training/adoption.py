@@ -24,6 +24,7 @@ from rectiflow.networks.base import Network
 def spec_of(trainer: Trainer, space: flows.Space) -> tuple[DataSpec, DataSpec | None]:
     """Of the training data, and of its source if the batches bring one."""
     if isinstance(module := trainer.datamodule, FlowData):  # type: ignore[attr-defined]
+        require(not module.own_source(), "Snapshots are chained by a run: use rectiflow.train.")
         own = module.dataset.train.codec.space()
         require(
             not own or not space.normal,
@@ -60,6 +61,12 @@ def dataset_of(trainer: Trainer, rows: int, convert: Callable[[Tensor], Tensor])
 
 
 def takes(network: nn.Module, name: str) -> bool:
+    if (
+        name == "given"
+        and isinstance(network, Network)
+        and "given_shape" in signature(type(network)).parameters
+    ):
+        return "given_shape" in network.built_with
     if name == "label" and isinstance(network, Network):
         return bool(network.built_with.get("classes", getattr(network, "label", None)))
     named = signature(network.forward).parameters
@@ -71,6 +78,10 @@ def conditioning_for(
 ) -> tuple[flows.Conditioning, bool]:
     """The model's conditioning, and whether the classes' shares have yet to be counted."""
     network, chosen = model.network, model.conditioning
+    if data.given:
+        wanted = data.given.network_settings()
+        require(takes(network, "given"), f"The network must take given: build it with {wanted}.")
+        return data.given, False
     if type(chosen) is not flows.Conditioning or not (data.classes and takes(network, "label")):
         return chosen, False
     dropout = 0.1 if isinstance(network, Network) else 0.0  # A user's own need not know label −1.
@@ -107,7 +118,9 @@ def to_pairs(
 ) -> flows.Pairs:
     """Labels that the network does not take are left out. Anything else must reach it."""
     model, codec, condition = flow.model, flow.data.codec.to(batch.x.device), {}
-    for name, value in batch.condition.items():
+    if given := flow.data.given:
+        condition = given.of_data(as_floats(batch.x, codec), batch.condition, generator)
+    for name, value in ({} if given else batch.condition).items():
         if takes(model.network, name):
             kind = dtype if value.is_floating_point() else torch.long if name == "label" else None
             condition[name] = value.to(kind or value.dtype)

@@ -41,8 +41,11 @@ def new_evaluation(
         paired = run.file("held_out_pairs.npy", stage).exists()
     else:
         paired = not inputs.coupling.whole  # That exists only for the training points.
+    # Under masks, samples are given nothing. Tables are scored against their training rows.
+    partial = flow.data.given and flow.data.given.partial
+    examples = None if partial else inputs.examples(held_out=flow.data.codec.images)
     return Evaluation(
-        flow=replace(flow, source=inputs.origins(held_out=True)),
+        flow=replace(flow, source=inputs.origins(held_out=True), examples=examples),
         data=inputs.data.dataset,
         world=world,
         final=final,

@@ -64,6 +64,7 @@ class Fit:
         specs = replace(inputs.specs, blueprint=None) if fetch else inputs.specs
         model = new_model(self.run, stage, specs, self.world.device)
         self.flow = assemble(self.run, stage, specs, model, inputs.origins(held_out=True))
+        self.flow.examples = inputs.examples(held_out=True)
 
     def rehearse(self) -> None:
         run, stage, flow = self.run, self.stage, self.flow

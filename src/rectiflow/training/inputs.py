@@ -1,13 +1,15 @@
 """A run's data, source and coupling: loaded once, and checked against what the run knows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
 import torch
 from safetensors.torch import save
+from torch import Generator
 
 from rectiflow.data.module import FlowData
-from rectiflow.data.pairs import PairSource, StoredPairs
+from rectiflow.data.pairs import CoupledPairs, PairSource, StoredPairs
 from rectiflow.data.points import Dataset, Points
 from rectiflow.errors import Refused, require
 from rectiflow.files import write
@@ -21,12 +23,19 @@ from rectiflow.flows import (
     Pixels,
     Space,
 )
+from rectiflow.flows.conditions import Condition
 from rectiflow.flows.precision import float64_device
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.sources import Source
 from rectiflow.progress import note
 from rectiflow.reports.text import console_text
-from rectiflow.runs.assembly import Specs, new_conditioning, new_space, read_tensors
+from rectiflow.runs.assembly import (
+    Specs,
+    new_conditioning,
+    new_space,
+    read_tensors,
+    stage_objective,
+)
 from rectiflow.runs.folder import Run
 from rectiflow.runs.stages import Stage
 from rectiflow.training.world import World
@@ -63,7 +72,12 @@ class RunData:
             spec = loaded(data, "data", codecs[0], space, known.data if known else None, own)
             offer = trust | {"shape": spec.shape, "space": new_space(run, spec)}
             source, source_spec = run.build(settings.source, offer=offer), None
-            if not isinstance(source, Normal):
+            if first := data.own_source():
+                require(
+                    isinstance(source, Normal), "Snapshots start from the first: leave source out."
+                )
+                source, source_spec = first, replace(first.dataset.spec(), axes=[])
+            elif not isinstance(source, Normal):
                 if coupling.by_row:
                     source.pair_with(data)
                 codec = None if getattr(source, "generated", False) else codecs[1]
@@ -91,10 +105,7 @@ class RunData:
     def identity(self) -> str | None:
         """What tells runs on different data apart. Settings tell that which is not held."""
         ends = [end for end in (self.data, self.source) if isinstance(end, FlowData)]
-        parts = [
-            (e.dataset.train, e.dataset.held_out) for e in ends if not (e.generated or e.sampled)
-        ]
-        marks = [points.fingerprint for both in parts for points in both]
+        marks = [m for end in ends if not (end.generated or end.sampled) for m in end.dataset.marks]
         return sha256(repr(marks).encode()).hexdigest()[:8] if marks else None
 
     def check(self) -> None:
@@ -131,7 +142,23 @@ class RunData:
             not getattr(self.source, "sampled", False),
             "A source cannot be streamed: pass an array.",
         )
-        self.pairs(self.run.stages[0], held_out=False)  # A pair source may refuse the coupling.
+        pairs = self.pairs(self.run.stages[0], held_out=False)  # It may refuse the coupling.
+        if self.specs.data.times:
+            require(type(pairs) is not CoupledPairs, "data.time needs recipe=snapshots.")
+            require(
+                len(self.run.stages) == 1
+                and not stage_objective(self.run, self.run.stages[0]).averages,
+                "Reflow, distillation and MeanFlow skip the snapshots in between: leave them out.",
+            )
+        if data.given:
+            require(
+                not (self.coupling.whole or self.coupling.by_row or source),
+                "With data.condition, a flow starts from noise, coupled within a batch: leave"
+                " source out, and use coupling=independent or ot.",
+            )
+            require(not settings.codec or not data.given.partial, "With masks, leave codec out.")
+            if self.coupling.matches:
+                note("The coupling matches only rows with equal given values, to avoid bias.")
         if self.coupling.by_row:
             require(
                 not settings.conditional,
@@ -166,11 +193,21 @@ class RunData:
     def points(self, held_out: bool) -> Points:
         return self.data.dataset.held_out if held_out else self.data.dataset.train
 
+    def examples(self, held_out: bool) -> Callable[[int, Generator], Condition] | None:
+        """Where conditions cannot be made up, those of real points."""
+        given, points = self.specs.data.given, self.points(held_out)
+
+        def draw(n: int, generator: Generator) -> Condition:
+            index = torch.randint(len(points), (n,), generator=generator)
+            return points.conditioned(index, given, generator)[1]
+
+        return draw if given else None
+
     def pairs(self, stage: Stage, held_out: bool) -> PairSource:
         conditioning = new_conditioning(self.run, self.specs.data)
         if stage.pairs:
             file = self.run.file("held_out_pairs.npy" if held_out else "pairs.npy", stage)
-            return StoredPairs(file, [*conditioning.draw(1, stream())])
+            return StoredPairs(file, [*(self.examples(False) or conditioning.draw)(1, stream())])
         # A coupling that is fitted to the training points has nothing to say of others.
         stand_in = held_out and self.coupling.whole
         offer = {
@@ -181,6 +218,7 @@ class RunData:
             "flip": self.data.flip and not held_out,
             "module": self.data,
             "group": self.world,
+            "held_out": held_out,
         }
         pairs: PairSource = self.run.build(self.run.settings.pair_source, offer=offer)
         return pairs
@@ -191,7 +229,9 @@ class RunData:
         with world.together():
             if world.leads and not file.exists():
                 source, generator = self.origins(False), stream(self.run.settings.seed, "fit")
-                groups = conditioning.groups(conditioning.of_labels(data.labels))
+                groups = conditioning.groups(
+                    conditioning.of_data(data.values, data.beside(slice(None)), None)
+                )
                 uneven = self.coupling.fit(
                     data.take(torch.arange(len(data))).to(device),
                     None if groups is None else groups.to(device),
@@ -233,6 +273,7 @@ def loaded(
     module.dataset = module.dataset.in_units_of(known)
     spec = module.dataset.spec(space)
     if not own:
+        require(spec.times == known.times, "The init_from run has other snapshots' times.")
         return replace(known, classes=spec.classes, label=spec.label, fingerprint=spec.fingerprint)
     if known.fingerprint is None:  # A table of format 1 is known by the mean of its training rows.
         varying = known.codec.stretch(torch.zeros(known.shape))[1] > 0

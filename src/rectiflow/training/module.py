@@ -265,7 +265,7 @@ class FlowMatching(LightningModule):
         if self.template is None and "data" in state:
             data, source = (spec and DataSpec.restore(spec) for spec in state["data"])
             labels, counts = state["labels"], state["class_counts"]
-            conditioning = self.model.conditioning
+            conditioning = data.given or self.model.conditioning
             if labels:
                 conditioning = flows.Labels(labels["classes"], labels["dropout"])
             self.class_counts = None if counts is None else Counter(counts)

@@ -90,6 +90,7 @@ def uses_posterior(run: Run, stage: Stage, flow: Flow) -> bool:
     wanted = run.settings.posterior_targets
     if wanted is True and not stage.pairs:
         check("posterior_targets=true", SCORE, flow.traits.facts)
+        require(not flow.data.given, "With data.condition, leave posterior_targets out.")
     return flow.posterior_helps if wanted == "auto" else bool(wanted) and not stage.pairs
 
 

@@ -49,7 +49,7 @@ def make_pairs(inputs: RunData, stage: Stage, world: World) -> None:
             run.file(f"{name}.npy", stage),
             min(n, HELD_OUT_PAIRS) if held_out else n,
             (run.settings.seed, name, stage.number),
-            replace(teacher, source=inputs.origins(held_out)),
+            replace(teacher, source=inputs.origins(held_out), examples=inputs.examples(held_out)),
             inputs.points(held_out),
             reflow.real_share,
             world,
@@ -84,8 +84,8 @@ def generate_pairs(
                 continue
             if backwards:
                 index = torch.randint(len(real), (len(x1) - made,), generator=generator)
-                x1[part] = real.take(index, generator)
-                for key, values in conditioning.of_labels(real.labels_of(index)).items():
+                x1[part], theirs = real.conditioned(index, conditioning, generator)
+                for key, values in theirs.items():
                     condition[key][part] = values
             own = rows_of(condition, part)
             found[part] = teacher.solve(given[part], own, generator, backwards=backwards)[0]

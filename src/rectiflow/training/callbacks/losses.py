@@ -25,9 +25,9 @@ def regression_error(
     def total(first: int) -> float:
         i = torch.arange(first, min(first + chunk, n))
         generator, t = stream(*evaluation.name, "loss", first), (i + 0.5) / n
-        x0, x1, condition = pairs.of_rows(rows[i % len(rows)], generator)
-        x, target = model.space.between(model.path, x0, x1, t, generator)
-        batch = Batch(x, t, target, condition)
+        drawn = pairs.of_rows(rows[i % len(rows)], generator)
+        x, target = drawn.at(model, t, generator)
+        batch = Batch(x, t, target, drawn.condition)
         wanted, batch = truth(batch).to(flow.device), batch.to(flow.device)
         v = flow.field(batch.condition, guidance=1)(batch.x, batch.t)
         return float(model.space.error(v, wanted).sum())
@@ -79,14 +79,17 @@ class Likelihood(Probe):
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         flow, held_out, images = evaluation.flow, evaluation.data.held_out, evaluation.data.images
-        if not flow.traits.facts >= {*LIKELIHOOD}:
+        if not flow.traits.facts >= {*LIKELIHOOD} or held_out.values.isnan().any():
             return {}
         rows, conditioning = held_out.spread_over(n), flow.model.conditioning
         sampler, chunk = flow.backward_sampler, chunk_size(flow.shape) // 4
 
         def total(first: int) -> float:
             index = rows[first : first + chunk]
-            x, given = held_out.read(index), conditioning.of_labels(held_out.labels_of(index))
+            x, beside = held_out.read(index), held_out.beside(index)
+            given = (
+                beside.get("given") if flow.data.given else conditioning.of_data(x, beside, None)
+            )
             if images:
                 x += (torch.rand(x.shape, generator=stream(*evaluation.name, first)) - 0.5) / 127.5
             with torch.inference_mode(False):
@@ -94,7 +97,8 @@ class Likelihood(Probe):
 
         nll = sum(evaluation.map("likelihood", total, range(0, len(rows), chunk))) / len(rows)
         settings = {
-            "conditional": conditioning.blank() != {},
+            "conditional": conditioning.blank() != {}
+            and not getattr(conditioning, "partial", False),
             "guidance": flow.traits.held_guidance,
         }
         protocol = evaluation.protocol(len(rows), sampler, **settings)

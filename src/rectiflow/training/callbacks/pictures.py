@@ -35,6 +35,8 @@ class Pictures(Quality):
         if not (evaluation.world.leads and evaluation.folder and evaluation.flow.traits.flat):
             return {}
         flow, images = evaluation.flow, evaluation.data.images
+        if images and flow.examples and not (self.records or evaluation.data.public):
+            return {}  # Samples are then likenesses of the user's own images.
         n = min(n, 64 if images else chunk_size(flow.shape))
         x0, condition, generator = flow.start(evaluation.name, 0, n)
         if "label" in condition and images:
@@ -51,7 +53,11 @@ class Pictures(Quality):
             png = grid(x1) if images else scatter(x1.numpy(), data, records=shown)
             evaluation.save_picture(f"samples_{name}", png)
         source = evaluation.source
-        if not evaluation.final or not (self.records or source is None or source.public):
+        if (
+            flow.data.times
+            or not evaluation.final
+            or not (self.records or source is None or source.public)
+        ):
             return {}
 
         few, k = slice(8 if images else 192), flow.traits.distilled_steps

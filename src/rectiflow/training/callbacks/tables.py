@@ -26,7 +26,12 @@ class TableScores(Probe):
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         flow, data = evaluation.flow, evaluation.data
-        if not data.schema:
+        # Under masks the gaps are filled in, and real rows are then no measure.
+        if (
+            not data.schema
+            or flow.data.times
+            or (data.given and data.given.partial and data.train.values.isnan().any())
+        ):
             return {}
         # The detector fits a table of many columns slowly, so that gets fewer rows.
         n = min(n, len(data.train), max(2**19 // len(data.schema), 2048))

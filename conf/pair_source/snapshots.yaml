@@ -1,0 +1,1 @@
+_target_: rectiflow.data.snapshots.ChainedPairs

@@ -1,0 +1,1 @@
+_target_: rectiflow.flows.Spline # bends through snapshots
