@@ -1,7 +1,16 @@
 # @package _global_
-# What data.condition brings with it, for a table.
+# What data.condition brings with it, for a table. Answers are narrow, so it dwells near the data.
 defaults:
   - table
-  - override /time: power
+  - _self_
 
-steps: 4000
+steps: ${if:${oc.select:data.sphere,null},6000,4000}
+batch_size: 512
+time:
+  power: ${if:${oc.select:data.sphere,null},4,2}
+sampler:
+  steps: ${if:${oc.select:data.sphere,null},25,16}
+  warp: ${if:${oc.select:data.sphere,null},3,2}
+reflow:
+  sampler:
+    warp: ${if:${oc.select:data.sphere,null},3,2}

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - table_residual
+  - _self_
+
+network:
+  width: 128
