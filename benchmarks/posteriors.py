@@ -49,7 +49,9 @@ def sbi(task, seed, observations, overrides):
 
     torch.manual_seed(seed)
     table = pd.read_csv(ROOT / task / "simulations.csv").astype("float32")
-    x, theta = (torch.tensor(part.values) for part in (table[[*observations]], table.filter(like="theta")))
+    x, theta = (
+        torch.tensor(part.values) for part in (table[[*observations]], table.filter(like="theta"))
+    )
     bound, began = theta.abs().amax(0).round(), time.perf_counter()
     method = FMPE(BoxUniform(-bound, bound), show_progress_bars=False)
     method.append_simulations(theta, x).train()
@@ -67,7 +69,10 @@ def main():
     parser.add_argument("--observations", type=int, default=10)
     parser.add_argument("--sbi", action="store_true", help="measure sbi's FMPE, with its defaults")
     arguments = parser.parse_args()
-    overrides, side = [text for text in arguments.rows if "=" in text], sbi if arguments.sbi else ours
+    overrides, side = (
+        [text for text in arguments.rows if "=" in text],
+        sbi if arguments.sbi else ours,
+    )
     for task in [text for text in arguments.rows if "=" not in text] or ("two_moons", "slcp"):
         observations = pd.read_csv(ROOT / task / "observations.csv")[: arguments.observations]
         reference, trials = np.load(ROOT / task / "reference.npy")[: len(observations)], []
@@ -76,7 +81,9 @@ def main():
             pairs = zip(reference, samples.reshape(reference.shape), strict=True)
             jobs = Parallel(int(os.environ.get("OMP_NUM_THREADS", -1)))
             trials.append(found | {"C2ST": np.mean(jobs(delayed(c2st)(*pair) for pair in pairs))})
-        print(task, *overrides, "\n" + tabulate(trials, "keys", "github", floatfmt=".4g"), flush=True)
+        print(
+            task, *overrides, "\n" + tabulate(trials, "keys", "github", floatfmt=".4g"), flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def load(
     round: int | str | None = None,
     device: str = "cpu",
     trust: bool = False,
-    network: "nn.Module | None" = None,
-) -> "Flow":
+    network: nn.Module | None = None,
+) -> Flow:
     """The trained flow of a run folder, or of a folder that `Flow.save` wrote.
 
     Args:

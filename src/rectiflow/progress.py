@@ -16,7 +16,7 @@ def note(text: str) -> None:
         print(text, flush=True)
 
 
-def progress(title: str, total: int | None, done: int = 0, unit: str = "it") -> "tqdm[Any]":
+def progress(title: str, total: int | None, done: int = 0, unit: str = "it") -> tqdm[Any]:
     """A bar that appears once work has taken a second. Log files get a line every half minute."""
     pause = 0.2 if sys.stderr.isatty() else 30
     return tqdm(

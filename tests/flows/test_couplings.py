@@ -51,7 +51,7 @@ def test_labels_follow_and_each_class_keeps_standard_normal_noise(coupling):
     if isinstance(coupling, flows.Semidiscrete):
         coupling.fit(data.values, label, lambda n: torch.randn(n, 2))
     pairs = CoupledPairs(flows.Normal([2]), data, coupling, flows.Labels(2))
-    x0, x1, condition = pairs.draw(6400, stream(0))
+    x0, x1, condition, _ = pairs.draw(6400, stream(0))
     y = condition["label"]
     assert ((x1[:, 0] > 0) == y).all()
     for c in (0, 1):
@@ -63,7 +63,7 @@ def test_independent_pairs_meet_new_noise_and_flips_take_both_ends():
     data = Points(torch.arange(4.0).view(1, 1, 1, 4))
     fresh = CoupledPairs(flows.Normal([1, 1, 4]), data, flows.Independent()).draw(50, stream(0))
     assert len(fresh.x0.unique(dim=0)) == 50
-    x0, x1, _ = CoupledPairs(data, data, flows.Paired(), flip=True).draw(50, stream(0))
+    x0, x1, *_ = CoupledPairs(data, data, flows.Paired(), flip=True).draw(50, stream(0))
     assert torch.equal(x0, x1) and len(x1.unique(dim=0)) == 2
 
 

@@ -22,10 +22,16 @@ from rectiflow.networks import MLP
 SHORT = [*LIGHT, *NO_PICTURES, "batch_size=256", "network.width=64", "evaluation.during=0"]
 SHORT += ["sampler.steps=8", "callbacks.posterior.draws=9"]
 FEW = ["callbacks.posterior.samples=16", "sampler.steps=2", "batch_size=128"]
-RNG = np.random.default_rng(0)
 COVARIANCE = np.array([[1.0, 0.5, 1.5], [0.5, 4, 2], [1.5, 2, 4]])
 MEAN = np.array([10, -5, 100.0])
-NORMAL = pd.DataFrame(RNG.multivariate_normal(MEAN, COVARIANCE, 10_000), columns=["a", "b", "x"])
+NORMAL = pd.DataFrame(
+    np.random.default_rng(0).multivariate_normal(MEAN, COVARIANCE, 10_000), columns=["a", "b", "x"]
+)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1)
 
 
 def posterior(known, values):
@@ -106,11 +112,11 @@ def test_a_wrong_given_is_refused(given_x, given, message):
         given_x.sample(10, given=given)
 
 
-def test_guidance_narrows_and_ot_leaves_the_noise_unbiased(given_x):
+def test_guidance_narrows_and_ot_leaves_the_noise_unbiased(given_x, rng):
     plain, guided = (given_x.sample(2000, given={"x": 103}, guidance=w)[:, 0] for w in (1, 2))
     assert guided.mean() > plain.mean() + 0.2
-    frame = pd.DataFrame({"kind": RNG.choice(["low", "high"], 3000), "c": RNG.normal(size=3000)})
-    frame["y"] = RNG.normal(size=3000) + 6 * (frame["kind"] == "high")
+    frame = pd.DataFrame({"kind": rng.choice(["low", "high"], 3000), "c": rng.normal(size=3000)})
+    frame["y"] = rng.normal(size=3000) + 6 * (frame["kind"] == "high")
     for columns in ("[kind]", "[kind,c]"):
         flow = rectiflow.train(
             frame, *SHORT, "steps=200", "coupling=ot", f"data.condition={columns}"
@@ -133,9 +139,9 @@ def test_reflow_and_distillation_keep_the_condition(condition):
     check_moments(x, posterior([2], np.array([102.0])), 0.2)
 
 
-def test_one_model_takes_any_subset_and_learns_from_rows_with_gaps(cli):
-    gappy = NORMAL.mask(RNG.random(NORMAL.shape) < 0.1)
-    flow = rectiflow.train(gappy, *SHORT, "steps=800", "data.condition=any")
+def test_one_model_takes_any_subset_and_learns_from_rows_with_gaps(cli, rng):
+    gappy = NORMAL.mask(rng.random(NORMAL.shape) < 0.1)
+    flow = rectiflow.train(gappy, *SHORT, "steps=1200", "data.condition=any")
     for known in ([], [2], [0, 1]):
         values, rest = MEAN[known] + np.pi / 3, [j for j in range(3) if j not in known]
         given, truth = (
@@ -154,12 +160,12 @@ def test_one_model_takes_any_subset_and_learns_from_rows_with_gaps(cli):
     assert [*filled["a"][:2], *filled["x"][2:]] == [9.25, 9.25, 101.5, 101.5]
 
 
-def test_any_subset_of_categories_and_numbers():
-    kind = RNG.choice(["cat", "dog", "eel"], 3000)
-    frame = pd.DataFrame({"kind": kind, "size": RNG.normal(size=3000) + 8 * (kind == "dog")})
+def test_any_subset_of_categories_and_numbers(rng):
+    kind = rng.choice(["cat", "dog", "eel"], 3000)
+    frame = pd.DataFrame({"kind": kind, "size": rng.normal(size=3000) + 8 * (kind == "dog")})
     frame["wet"] = kind == "eel"
     flow = rectiflow.train(
-        frame.mask(RNG.random(frame.shape) < 0.05), *SHORT, "steps=400", "data.condition=any"
+        frame.mask(rng.random(frame.shape) < 0.05), *SHORT, "steps=400", "data.condition=any"
     )
     large = flow.sample_table(300, given={"size": 8.123})
     assert (large["kind"] == "dog").mean() > 0.95 and (large["size"] == 8.123).all()
@@ -236,8 +242,8 @@ IMAGES += [
 ]
 
 
-def test_an_image_is_given_a_smaller_grey_one(cli):
-    values = RNG.integers(30, 226, 200)
+def test_an_image_is_given_a_smaller_grey_one(cli, rng):
+    values = rng.integers(30, 226, 200)
     levels("large", values, 8)
     levels("small", 255 - values, 2, "L", "_low")
     cli("train", *IMAGES, "data.condition=small", "data.flip=true")
@@ -250,8 +256,8 @@ def test_an_image_is_given_a_smaller_grey_one(cli):
     assert "7.png" in cli("train", *IMAGES, "data.condition=small", "hydra.run.dir=b", expect=2).err
 
 
-def test_inpainting_keeps_the_known_pixels_and_continues_them(cli):
-    levels("large", RNG.integers(30, 226, 200), 8)
+def test_inpainting_keeps_the_known_pixels_and_continues_them(cli, rng):
+    levels("large", rng.integers(30, 226, 200), 8)
     cli("train", *IMAGES, "data.condition=mask", "callbacks.pictures.records=true")
     assert "answers" in results("run")["rounds"][0]["pictures"] and metrics("run")["spread"] > 0
     pixels = np.full((8, 8, 4), 201, np.uint8)

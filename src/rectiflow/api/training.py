@@ -39,7 +39,7 @@ def train(
     source: Any = None,
     out: str | PathLike[str] | None = None,
     config_dir: str | PathLike[str] | None = None,
-) -> "Flow":
+) -> Flow:
     """Train, reflow and evaluate as `rectiflow train` does, and return the last stage's flow.
 
     Args:

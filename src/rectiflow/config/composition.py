@@ -1,5 +1,6 @@
 """Hydra's side of `rectiflow train`: the choices that it finds, and its errors made plain."""
 
+import argparse
 import math
 import os
 import re
@@ -95,8 +96,19 @@ def run_hydra(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:
     overrides = [quoted(a, sweeping) for a, o in zip(arguments, is_override, strict=True) if o]
     sys.argv = ["rectiflow train", *with_recipe(overrides), *flags]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and does not print them.
-    with plain_errors():
+    with plain_errors(), unchecked_help():
         hydra.main(str(CONF), "config", version_base="1.3")(job)()
+
+
+@contextmanager
+def unchecked_help() -> Iterator[None]:
+    """Hydra 1.3 has a help text that is no string, and argparse has refused that since 3.14."""
+    parser: Any = argparse.ArgumentParser
+    parser._check_help = lambda *_: None
+    try:
+        yield
+    finally:
+        del parser._check_help  # The one that it inherits applies again.
 
 
 @contextmanager

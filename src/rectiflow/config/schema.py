@@ -8,15 +8,13 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from rectiflow.config.catalogue import own_parts, suggestion
 from rectiflow.config.parts import Part, targets
 from rectiflow.errors import Refused, require, require_count, require_number
-
-T = TypeVar("T")
 
 DATA_PATHS = tuple(f"{end}.{key}" for end in ("data", "source") for key in ("path", "test", "root"))
 DATA_PATHS += ("data.condition",)
@@ -168,7 +166,7 @@ class Settings:
     others: dict[str, Any]  # The user's own keys, for their interpolations.
 
 
-def parse(schema: type[T], node: Any, prefix: str = "") -> T:
+def parse[T](schema: type[T], node: Any, prefix: str = "") -> T:
     require(isinstance(node, dict), f"{prefix[:-1]} cannot be left out, or be a plain value.")
     values, rest = {}, dict(node)
     for entry in fields(schema):  # type: ignore[arg-type]

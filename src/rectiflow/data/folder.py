@@ -29,7 +29,7 @@ MAX_SIZE = 1024
 class Folder(FlowData):
     """Image files, in optional train and test folders, in optional class folders."""
 
-    partner: "Folder | None" = None
+    partner: Folder | None = None
     names: list[str]  # Once loaded: the files, in the order of the points.
 
     def __init__(

@@ -62,10 +62,10 @@ class FlowData(LightningDataModule, ABC):
     def load(self) -> Dataset:
         """The training and held-out points."""
 
-    def pair_with(self, data: "FlowData") -> None:
+    def pair_with(self, data: FlowData) -> None:
         """Before loading, as a paired source: line up with `data`. Rows do so by position."""
 
-    def own_source(self) -> "FlowData | None":
+    def own_source(self) -> FlowData | None:
         """Once loaded: where its flow must start, if the data decides that."""
         return None
 

@@ -55,7 +55,7 @@ class Points:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Points":
+    def __getitem__(self, rows: Tensor | slice) -> Points:
         beside = self.beside(rows)
         return Points(self.values[rows], beside.get("label"), self.codec, beside.get("given"))
 
@@ -149,7 +149,7 @@ class Dataset:
     def rows_in(self, values: int) -> int:
         return max(values // math.prod(self.train.values.shape[1:]), 16)
 
-    def in_units_of(self, spec: DataSpec) -> "Dataset":
+    def in_units_of(self, spec: DataSpec) -> Dataset:
         """Under an earlier run's codec and, if it has these classes, its numbering of them."""
         known = {name: i for i, name in enumerate(spec.classes)}
         classes = [*known] if known.keys() >= {*self.classes} and self.classes else self.classes

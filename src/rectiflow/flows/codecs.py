@@ -65,7 +65,7 @@ class Codec:
         }
 
     @staticmethod
-    def restore(state: dict[str, Any]) -> "Codec":
+    def restore(state: dict[str, Any]) -> Codec:
         """It imports nothing, so stored data cannot bring code with it."""
         kinds = {name_of(kind): kind for kind in descendants(Codec)}
         require(

@@ -63,7 +63,7 @@ class Given(Conditioning, Codec):
         """Samples, with any values of their own that were given."""
         return x
 
-    def beside(self, spec: "DataSpec", x: Tensor, values: Tensor) -> tuple["DataSpec", Tensor]:
+    def beside(self, spec: DataSpec, x: Tensor, values: Tensor) -> tuple[DataSpec, Tensor]:
         """Samples as a table shows them."""
         return spec, x
 
@@ -116,7 +116,7 @@ class GivenColumns(Given):
             )
         return x
 
-    def beside(self, spec: "DataSpec", x: Tensor, values: Tensor) -> tuple["DataSpec", Tensor]:
+    def beside(self, spec: DataSpec, x: Tensor, values: Tensor) -> tuple[DataSpec, Tensor]:
         both = [*spec.schema, *self.schema]
         order = sorted(range(len(both)), key=lambda j: self.order.index(both[j]["name"]))
         schema = [both[j] for j in order]

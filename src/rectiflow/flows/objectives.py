@@ -55,10 +55,10 @@ class Batch(NamedTuple):
     target: Tensor
     condition: Condition
 
-    def rows(self, i: Any) -> "Batch":
+    def rows(self, i: Any) -> Batch:
         return Batch(self.x[i], self.t[i], self.target[i], rows_of(self.condition, i))
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+    def to(self, device: torch.device, non_blocking: bool = False) -> Batch:
         x, t, target = (v.to(device, non_blocking=non_blocking) for v in self[:3])
         return Batch(x, t, target, moved_to(self.condition, device))
 

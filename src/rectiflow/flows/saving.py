@@ -44,7 +44,7 @@ def describe(part: Any) -> Any:
     return {"_target_": name_of(type(part)), **describe(settings)}
 
 
-def save_flow(flow: "Flow", folder: Path) -> None:
+def save_flow(flow: Flow, folder: Path) -> None:
     empty = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     require(empty, f"{folder} is in use: name a new folder.")
     model = flow.model

@@ -38,7 +38,7 @@ class DataSpec:
         }
 
     @classmethod
-    def restore(cls, state: dict[str, Any]) -> "DataSpec":
+    def restore(cls, state: dict[str, Any]) -> DataSpec:
         codecs = {key: Codec.restore(state[key]) for key in ("codec", "given") if state.get(key)}
         return cls(**state | codecs)
 

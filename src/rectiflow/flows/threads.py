@@ -3,12 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @contextmanager
@@ -21,7 +17,7 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def side_by_side(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def side_by_side[T, R](work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     threads = torch.get_num_threads()
     if min(len(items), threads) == 1:
         return [*map(work, items)]

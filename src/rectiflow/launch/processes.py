@@ -19,7 +19,7 @@ from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -29,7 +29,6 @@ from rectiflow.launch import slurm
 from rectiflow.runs.folder import Busy
 from rectiflow.training.stopping import STOP, Stopped
 
-T = TypeVar("T")
 ERRORS = {kind.__name__: kind for kind in (Busy, Refused)}
 
 
@@ -47,12 +46,12 @@ def is_leader() -> bool:
     return not started_outside() or os.environ["RANK"] == "0"
 
 
-def leaders(value: T) -> T:
+def leaders[T](value: T) -> T:
     """The first process's value, on every process that torchrun or srun started."""
     return everyones(value)[0]
 
 
-def everyones(value: T) -> list[T]:
+def everyones[T](value: T) -> list[T]:
     if not started_outside():
         return [value]
     from rectiflow.training.world import World
@@ -151,7 +150,7 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def supervise(workers: "list[subprocess.Popen[bytes]]", folder: Path) -> None:
+def supervise(workers: list[subprocess.Popen[bytes]], folder: Path) -> None:
     told, deadline = False, float("inf")
     while None in (codes := [worker.poll() for worker in workers]) and time.time() < deadline:
         if STOP.signal and not told:

@@ -139,7 +139,7 @@ def read_pipeline(diffusers: Any, name: str) -> tuple[Any, dict[str, Any]]:
             model = diffusers.UNet2DModel.from_pretrained(
                 name, subfolder=unet, low_cpu_mem_usage=False
             )
-        except (OSError, ValueError):
+        except OSError, ValueError:
             continue
         config = {key: value for key, value in model.config.items() if key[0] != "_"}
         return model.train(), {

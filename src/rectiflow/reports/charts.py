@@ -38,7 +38,7 @@ class Chart:
     floor: float | None = None
     curves: bool = False  # Whether the points are dense, so that intervals make a band.
 
-    def draw(self) -> "Axes":
+    def draw(self) -> Axes:
         labels = [line.label for line in self.lines] + ["Real data"] * (self.floor is not None)
         labels = [textwrap.fill(label[-144:], 48) for label in labels]
         columns = max(48 // (max(map(len, labels)) + 6), 1)
@@ -57,7 +57,7 @@ class Chart:
             text.set_parse_math(False)
         return axes
 
-    def plot(self, axes: "Axes", i: int, line: Line) -> Any:
+    def plot(self, axes: Axes, i: int, line: Line) -> Any:
         colour, y = COLOURS[i % 8], np.array(line.y)
         style = {"color": colour, "ls": DASHES[i % 5], "marker": MARKERS[i % 6], "ms": 3, "lw": 1.1}
         every = max(len(y) // 6, 1) if self.curves else 1
@@ -71,7 +71,7 @@ class Chart:
                 axes.errorbar(line.x, y, [below, above], fmt="none", color=colour, lw=0.6)
         return handle
 
-    def scale(self, axes: "Axes") -> None:
+    def scale(self, axes: Axes) -> None:
         from matplotlib.ticker import FuncFormatter, LogLocator
 
         if self.x == "NFE":

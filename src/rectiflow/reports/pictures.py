@@ -28,7 +28,7 @@ def image_grid(images: NDArray[np.uint8], columns: int | None = None) -> bytes:
     return buffer.getvalue()
 
 
-def new_axes(width: float, height: float, margins: Sequence[float]) -> "Axes":
+def new_axes(width: float, height: float, margins: Sequence[float]) -> Axes:
     from matplotlib.figure import Figure
 
     left, bottom, right, top = margins
@@ -38,7 +38,7 @@ def new_axes(width: float, height: float, margins: Sequence[float]) -> "Axes":
     return axes
 
 
-def to_png(axes: "Axes") -> bytes:
+def to_png(axes: Axes) -> bytes:
     buffer = io.BytesIO()
     axes.figure.figure.savefig(buffer, format="png")
     return buffer.getvalue()
@@ -104,7 +104,7 @@ def over_snapshots(
     return to_png(axes)
 
 
-def contours(axes: "Axes", data: NDArray[Any], colour: Any = "#555555") -> None:
+def contours(axes: Axes, data: NDArray[Any], colour: Any = "#555555") -> None:
     """Of a smoothed count. The samples have set the limits, so those betray no record either."""
     from scipy.ndimage import gaussian_filter
 

@@ -36,7 +36,7 @@ class Estimate:
             return None
         return critical_value(self.count - 1) * math.sqrt(self.mean_variance)
 
-    def differs_from(self, other: "Estimate") -> bool:
+    def differs_from(self, other: Estimate) -> bool:
         """A two-sided t-test. With one seed, nothing can be told from noise.
 
         Runs with the same seed are scored on the same points, so equal sets of seeds are tested in

@@ -27,7 +27,7 @@ def rank_grid(places: list[NDArray[Any]], schema: list[dict[str, Any]]) -> bytes
     for axes, j in panels(schema):
         even = len(places[j]) / 10
         axes.axhspan(even - 2 * (0.9 * even) ** 0.5, even + 2 * (0.9 * even) ** 0.5, color=GREY)
-        axes.hist(places[j], 10, (0, 1), histtype="step", color=BLUE, lw=1.2)
+        axes.hist(places[j], 10, range=(0, 1), histtype="step", color=BLUE, lw=1.2)
     return to_png(axes)
 
 

@@ -47,7 +47,7 @@ class Specs:
     blueprint: dict[str, Any] | None = None  # A pretrained network's architecture.
 
     @classmethod
-    def read(cls, run: Run, name: str = "data.json") -> "Specs":
+    def read(cls, run: Run, name: str = "data.json") -> Specs:
         with reading(run.file(name)):
             stored = migrate_specs(read_json(run.file(name)), run.config)
             data, source = (restore_spec(stored[end], run.trusted) for end in ("data", "source"))

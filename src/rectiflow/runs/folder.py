@@ -66,7 +66,7 @@ class Run:
     trusted: bool = False
 
     @classmethod
-    def create(cls, path: Path, config: DictConfig, trusted: bool = True, **identity: Any) -> "Run":
+    def create(cls, path: Path, config: DictConfig, trusted: bool = True, **identity: Any) -> Run:
         """`identity` is the run's name, group, overrides, choices and import path."""
         path.mkdir(parents=True, exist_ok=True)
         require_unused(path)
@@ -78,7 +78,7 @@ class Run:
         return run
 
     @classmethod
-    def open(cls, path: str | PathLike[str], trust: bool = False) -> "Run":
+    def open(cls, path: str | PathLike[str], trust: bool = False) -> Run:
         file = Path(path).expanduser() / "config.yaml"
         exported = file.with_name("flow.json").exists()
         require(not exported, f"{path} is a saved flow and no run: open it with rectiflow.load.")

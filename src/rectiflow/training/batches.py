@@ -29,7 +29,7 @@ class MicroBatch(NamedTuple):
     weight: float = 1.0
     name: str = "val/loss"  # In validation, what its loss is logged as.
 
-    def to(self, device: torch.device) -> "MicroBatch":
+    def to(self, device: torch.device) -> MicroBatch:
         return self if device.type == "cpu" else self._replace(batch=self.batch.to(device, True))
 
 

@@ -53,7 +53,7 @@ class RunData:
     world: World
 
     @classmethod
-    def load(cls, run: Run, world: World) -> "RunData":
+    def load(cls, run: Run, world: World) -> RunData:
         settings, trust = run.settings, {"trusted": run.trusted}
         coupling: Coupling = run.build(settings.coupling)
         coupling.check_pool(settings.batch_size)

@@ -95,7 +95,7 @@ class FlowMatching(LightningModule):
     average: flows.VelocityModel  # A model of its own, so weights are never swapped.
 
     @classmethod
-    def around(cls, flow: Flow, **parts: Any) -> "FlowMatching":
+    def around(cls, flow: Flow, **parts: Any) -> FlowMatching:
         """The module that trains a flow's own model."""
         model = flow.model
         own = {name: getattr(model, name) for name in ("path", "prediction", "space")}

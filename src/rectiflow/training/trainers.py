@@ -41,7 +41,7 @@ TAKEN = {
 # Lightning recommends srun to every new fit on a cluster, even where the processes are running.
 UPSTREAM = (
     r"`isinstance\(treespec, LeafSpec\)`",
-    "`torch.jit.script` is deprecated",
+    "`torch.jit.script` is (deprecated|not supported)",
     "The `srun` command is available",
 )
 

@@ -116,5 +116,5 @@ def logged_in(url: str) -> bool:
         return True
     try:
         return urlparse(url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts
-    except (OSError, netrc.NetrcParseError):
+    except OSError, netrc.NetrcParseError:
         return False

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -14,8 +14,6 @@ from rectiflow.progress import progress
 from rectiflow.training.rendezvous import connect
 from rectiflow.training.stopping import STOP
 
-T = TypeVar("T")
-
 
 @dataclass
 class World:
@@ -24,7 +22,7 @@ class World:
     device: torch.device
 
     @classmethod
-    def join(cls, accelerator: str) -> "World":
+    def join(cls, accelerator: str) -> World:
         """Join the group that torchrun's environment variables describe, if there is one."""
         rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         if size > 1 and not dist.is_initialized():
@@ -53,7 +51,7 @@ class World:
         return index
 
     @classmethod
-    def of(cls, device: torch.device) -> "World":
+    def of(cls, device: torch.device) -> World:
         """The group that a user's own Trainer has formed."""
         grouped = dist.is_available() and dist.is_initialized()
         return cls(dist.get_rank(), dist.get_world_size(), device) if grouped else cls(0, 1, device)
@@ -68,13 +66,13 @@ class World:
         """Machines may each have their own cache, which one process fills."""
         return self.leads or int(os.environ.get("LOCAL_RANK", self.rank)) == 0
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         values: list[Any] = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         values = [value]
         if self.size > 1:
             dist.broadcast_object_list(values, device=torch.device("cpu"))
@@ -115,7 +113,7 @@ class World:
         with self.together():
             pass
 
-    def map(
+    def map[T](
         self, title: str, work: Callable[[int], T], items: Sequence[int], stoppable: bool = True
     ) -> Iterator[T]:
         """Share the items out. Every process gets every result, in order."""

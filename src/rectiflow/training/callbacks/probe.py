@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -22,8 +22,6 @@ from rectiflow.flows.sources import chunk_size
 from rectiflow.training.adoption import dataset_of
 from rectiflow.training.loggers import log_to
 from rectiflow.training.world import World
-
-T = TypeVar("T")
 
 
 class Score(NamedTuple):
@@ -53,11 +51,11 @@ class Evaluation:
         """The same in every round, so that rounds are compared on the same source points."""
         return self.seed, "evaluation"
 
-    def map(self, title: str, work: Callable[[int], T], items: Sequence[int]) -> Iterator[T]:
+    def map[T](self, title: str, work: Callable[[int], T], items: Sequence[int]) -> Iterator[T]:
         # During a round, a stop waits for the checkpoint that follows this.
         return self.world.map(title, work, items, stoppable=self.final)
 
-    def over_chunks(
+    def over_chunks[T](
         self, title: str, n: int, work: Callable[[Tensor, Condition, Generator], T]
     ) -> Iterator[T]:
         """Apply `work` to exactly n source points and their conditions, shared among processes."""
@@ -86,7 +84,7 @@ class Evaluation:
             self.pictures.append(self.folder / f"{name}.png")
             write(self.pictures[-1], png)
 
-    def run(self, probes: Sequence["Probe"]) -> dict[str, Score]:
+    def run(self, probes: Sequence[Probe]) -> dict[str, Score]:
         scores: dict[str, Score] = {}
         for probe in probes:
             if n := probe.samples if self.final else probe.quick:
