@@ -81,6 +81,21 @@ def test_tables_give_the_same_rows_on_a_gpu_and_a_cpu(kinds):
         torch.testing.assert_close(*likelihoods, atol=0.02, rtol=0)
 
 
+@pytest.mark.parametrize("job", ["data.condition=[a]", "data.condition=any", "data.time=day"])
+def test_given_columns_and_snapshots_agree_on_a_gpu_and_a_cpu(job):
+    frame = pd.DataFrame({"a": torch.randn(600), "b": torch.randn(600), "day": [0, 1, 3] * 200})
+    later = [] if "time" in job else ["reflow.rounds=2", "callbacks.posterior.samples=16"]
+    run = rectiflow.train(frame, *TINY, *later, "batch_size=64", CUDA[0], job).run
+    given = None if "time" in job else {"a": 0.5}
+    x = (rectiflow.load(run, device=d).sample(9, given=given).cpu() for d in ("cuda", "cpu"))
+    torch.testing.assert_close(*x, atol=1e-2, rtol=0)
+
+
+def test_inpainting_on_a_gpu(cli):
+    cli("train", *TINY_IMAGES, *image_folder("set"), *CUDA, "data.condition=mask")
+    assert 0 < metrics("run")["spread"] < 1
+
+
 def test_a_dataset_with_workers_trains_on_a_gpu():
     points = TensorDataset(3 + torch.randn(4096, 2))
     flow = rectiflow.train(points, *LIGHT, "steps=100", "data.workers=2", out="run")

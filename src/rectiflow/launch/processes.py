@@ -4,6 +4,7 @@ Lightning's own launcher would run the command line again, which under a Hydra s
 sweep. Here the parent starts workers on one task, passes signals on, and reports how they ended.
 """
 
+import atexit
 import gc
 import itertools
 import json
@@ -91,6 +92,7 @@ def imported(task: str) -> Any:
         return resolve_name(task)
     finally:
         gc.freeze()
+        atexit.register(gc.unfreeze)  # Else Triton reports its frozen objects as leaks.
         gc.set_threshold(*usual)
 
 
