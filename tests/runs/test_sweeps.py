@@ -291,3 +291,13 @@ def test_a_sweep_over_accumulation_or_devices_keeps_a_row_for_each(cli):
     out = cli("train", "-m", *TINY, "trainer.accumulate=1,2", "hydra.sweep.dir=sweep").out
     assert {r["trainer.accumulate"] for r in rows("sweep/comparison.csv")} == {"1", "2"}
     assert "left out" not in out
+
+
+@pytest.mark.parametrize("name", ["benchmark_2d", "one_step"])
+def test_a_published_protocol_keeps_its_optimiser(cli, name):
+    assert "torch.optim.AdamW" in cli("train", f"sweep={name}", "--cfg", "job").out
+
+
+def test_an_override_may_refer_to_its_job(cli):
+    cli("train", "-m", *TINY, "steps=5", "seed=${hydra:job.num}", "hydra.sweep.dir=s")
+    assert results("s/0")["status"] == "finished"

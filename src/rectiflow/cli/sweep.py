@@ -63,8 +63,10 @@ def leave_jobs_queued(number: int, frame: Any) -> None:
 
 
 def swept(config: DictConfig) -> dict[str, Override]:
-    params = config.hydra.sweeper.get("params") or {}
-    texts = [*(f"{key}={value}" for key, value in params.items()), *config.hydra.overrides.task]
+    """Unresolved, since an interpolation may need what only a job knows."""
+    hydra: Any = OmegaConf.to_container(config.hydra)
+    params = hydra["sweeper"].get("params") or {}
+    texts = [*(f"{key}={value}" for key, value in params.items()), *hydra["overrides"]["task"]]
     return {o.key_or_group: o for o in OverridesParser.create().parse_overrides(texts)}
 
 
