@@ -1,8 +1,9 @@
-"""Time and private memory as the work grows tenfold: python benchmarks/growth.py
+"""Time and private memory as the work grows tenfold: python benchmarks/growth.py [WORD]
 
-Times are of the whole command, so a ratio of at most 10 is linear.
+Times are of the whole command, so a ratio of at most 10 is linear. A word chooses rows.
 """
 
+import sys
 from functools import cache, partial
 
 import numpy as np
@@ -24,8 +25,9 @@ def images(n):
     return ["data=folder", f"data.path={folder}", "network.channels=[8]", "network.patch=4"]
 
 
-def table(n):
-    block = pd.DataFrame(np.random.default_rng(0).normal(size=(10_000, 50))).add_prefix("c")
+def table(n, columns=50):
+    block = pd.DataFrame(np.random.default_rng(0).normal(size=(10_000, columns))).add_prefix("c")
+    block["c0"] = np.where(block["c0"] > 0, "high", "low")
     header, rows = block.to_csv(index=False, float_format="%.6f").split("\n", 1)
     (file := new_path(".csv")).write_text(header + "\n" + rows * (n // 10_000))
     return measure("data=table", f"data.path={file}", "steps=100")
@@ -54,11 +56,14 @@ JOBS = {
     "images in the training folder": (5000, lambda n: measure(*images(n), "steps=300")),
     "images and samples in a Fréchet distance": (5000, frechet),
     "rows of a CSV of 50 columns": (100_000, table),
+    "columns of a CSV of 10,000 rows": (50, partial(table, 10_000)),
 }
 
 if __name__ == "__main__":
     rows = []
     for title, (n, job) in JOBS.items():
+        if not all(word in title for word in sys.argv[1:]):
+            continue
         small, large = job(n), job(10 * n)
         seconds, memory = ([small[key], large[key]] for key in ("wall", "memory"))
         rows.append(

@@ -173,7 +173,8 @@ def test_data_to_data_carries_rows_both_ways(cli, coupling, sign):
     pd.DataFrame(before, columns=["a", "b"]).to_csv("before.csv", index=False)
     pd.DataFrame(after(before, -1), columns=["u", "v"]).to_csv("after.csv", index=False)
     tables = ["data=table", "data.path=after.csv", "source=table", "source.path=before.csv"]
-    cli("train", *TINY, *tables, f"coupling={coupling}", "steps=400", "hydra.run.dir=run")
+    work = ["steps=400", "batch_size=256"]
+    cli("train", *TINY, *tables, f"coupling={coupling}", *work, "hydra.run.dir=run")
     pd.DataFrame({"b": before[:50, 1], "extra": "x", "a": before[:50, 0]}).to_csv(
         "new.csv", index=False
     )

@@ -58,7 +58,7 @@ class Conditioning:
         """The single row that stands for no condition, if training ever showed it."""
         return {}
 
-    def draw(self, n: int, generator: Generator) -> Condition:
+    def sample(self, n: int, generator: Generator) -> Condition:
         """Conditions for n samples, where the user gave none."""
         return {}
 
@@ -102,7 +102,7 @@ class Labels(Conditioning):
     def blank(self) -> Condition | None:
         return {"label": torch.tensor([-1])} if self.dropout else None
 
-    def draw(self, n: int, generator: Generator) -> Condition:
+    def sample(self, n: int, generator: Generator) -> Condition:
         shares = torch.tensor([*self.classes.values()])
         return {"label": torch.multinomial(shares, n, replacement=True, generator=generator)}
 

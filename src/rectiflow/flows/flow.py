@@ -132,13 +132,9 @@ class Flow:
     ) -> Tensor:
         """Carry points of the source to the data, or between times. It is differentiable in x0."""
         check("transport()", [Need.CONTINUOUS], self.traits.facts)
-        solve, parts = (
-            self.between(start, end).solve,
-            self._parts(x0, self.origin, label, given, seed),
-        )
-        x1 = self.data.decode(
-            torch.cat([solve(self.origin.encode(x), *c, sampler)[0] for x, *c in parts])
-        )
+        solve = partial(self.between(start, end).solve, sampler=sampler)
+        parts = self._parts(x0, self.origin, label, given, seed)
+        x1 = self.data.decode(torch.cat([solve(self.origin.encode(x), c, g)[0] for x, c, g in parts]))
         if self.data.given:
             return self.data.given.complete(x1, shared(self._given(given, x0), len(x1)))  # type: ignore[no-any-return]
         return x1
@@ -209,7 +205,7 @@ class Flow:
             x0 = self.source.deal(name, first, size)
         else:
             x0 = self.source.draw(size, generator)
-        draw = self.examples or self.model.conditioning.draw
+        draw = self.examples or self.model.conditioning.sample
         condition = rows_of(draw(size, generator), slice(total - first))
         return x0[: total - first].to(self.device), moved_to(condition, self.device), generator
 

@@ -18,7 +18,8 @@ def grid_of(values: Array) -> tuple[float, float]:
             if (abs(scaled - scaled.round()) > 1e-15 * abs(scaled) + 1e-9).any():
                 break
         else:
-            return unit, max(np.gcd.reduce(np.diff(scaled.round().astype(np.int64))), 1) / unit
+            spacing = max(np.gcd.reduce(np.diff(scaled.round().astype(np.int64))), 1)
+            return float(unit), float(spacing / unit)
     return 0.0, 0.0
 
 
@@ -29,7 +30,7 @@ def spikes(values: Array, counts: Array, spread: float) -> Array:
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 5, "reflect"), 11)
     usual, gaps = np.median(windows, 1), np.diff(values, prepend=-np.inf, append=np.inf)
     common = counts > 3 * usual + 2 * np.sqrt(usual)
-    return common | (counts > 1) & (np.minimum(gaps[1:], gaps[:-1]) > 3 * spread)  # type: ignore[no-any-return]
+    return common | (counts > 1) & (np.minimum(gaps[1:], gaps[:-1]) > 3 * spread)
 
 
 def is_tame(column: Array) -> bool:

@@ -51,7 +51,7 @@ class Masked(Given):
         shown = self.hide(x, generator)
         return self.of_values(shown) | {"held": self.held(shown.isfinite() | x.isnan())}
 
-    def draw(self, n: int, generator: Generator) -> Condition:
+    def sample(self, n: int, generator: Generator) -> Condition:
         nothing = self.of_values(self.values(None))
         return {name: row.expand(n, *row.shape[1:]).clone() for name, row in nothing.items()}
 

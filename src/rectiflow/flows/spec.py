@@ -40,7 +40,8 @@ class DataSpec:
     @classmethod
     def restore(cls, state: dict[str, Any]) -> DataSpec:
         codecs = {key: Codec.restore(state[key]) for key in ("codec", "given") if state.get(key)}
-        return cls(**state | codecs)
+        fields: dict[str, Any] = state | codecs
+        return cls(**fields)
 
     def values(self, points: Any) -> Tensor:
         """A tensor, array, list or DataFrame of the user's points, in the shape (n, ...)."""

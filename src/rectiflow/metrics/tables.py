@@ -51,7 +51,7 @@ def trend_error(x: Rows, real: Rows, discrete: Mask) -> float:
 
     def binned(own: Rows) -> NDArray[Any]:
         bins = ((own - low) / np.where(high > low, high - low, 1) * 10).clip(0, 9) // 1
-        return np.nan_to_num(np.where(discrete, own, bins), nan=-1).astype(np.int64)
+        return np.asarray(np.nan_to_num(np.where(discrete, own, bins), nan=-1), np.int64)
 
     a, b = binned(x), binned(real)
     errors = [

@@ -47,7 +47,7 @@ class Transport(nn.Module):
         """Of no real record, since an exported program keeps its example."""
         flow, generator = self.flow, torch.Generator().manual_seed(0)
         z = self.model.space.noise((3, *flow.shape), generator)
-        condition = self.model.conditioning.draw(3, generator)
+        condition = self.model.conditioning.sample(3, generator)
         nfe = flow.solve(z[:1], {name: value[:1] for name, value in condition.items()})[1]
         require(nfe <= MAX_NFE, f"A graph holds at most {MAX_NFE:,} evaluations: use fewer steps.")
         return {

@@ -32,7 +32,8 @@ def spec_of(trainer: Trainer, space: flows.Space) -> tuple[DataSpec, DataSpec | 
             " network for its network_shapes.",
         )
         return module.dataset.spec(space), None
-    batches, again, first = tee(shuffled(trainer.train_dataloader), 3)
+    loader: Any = trainer.train_dataloader
+    batches, again, first = tee(shuffled(loader), 3)
     ends = [batches]
     if next(first).x0 is not None:
         ends.append(Unpacked(b.x0, None, {}) for b in again if b.x0 is not None)

@@ -207,7 +207,7 @@ class RunData:
         conditioning = new_conditioning(self.run, self.specs.data)
         if stage.pairs:
             file = self.run.file("held_out_pairs.npy" if held_out else "pairs.npy", stage)
-            return StoredPairs(file, [*(self.examples(False) or conditioning.draw)(1, stream())])
+            return StoredPairs(file, [*(self.examples(False) or conditioning.sample)(1, stream())])
         # A coupling that is fitted to the training points has nothing to say of others.
         stand_in = held_out and self.coupling.whole
         offer = {

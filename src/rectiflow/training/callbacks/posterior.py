@@ -42,7 +42,7 @@ class Posterior(Probe):
 
         def answers(first: int) -> Tensor:
             part, seed = known[first : first + size], seed_of(*evaluation.name, first)
-            return flow.sample(len(part) * k, seed, given=part).cpu().unflatten(0, (-1, k))
+            return flow.sample(len(part) * k, seed, given=part).cpu().view(-1, k, *truth.shape[1:])
 
         draws = torch.cat([*evaluation.map("answers", answers, range(0, len(rows), size))])
         asked = truth.isfinite() & (known.isnan() if given.partial else True)
