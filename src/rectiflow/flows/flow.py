@@ -134,7 +134,8 @@ class Flow:
         check("transport()", [Need.CONTINUOUS], self.traits.facts)
         solve = partial(self.between(start, end).solve, sampler=sampler)
         parts = self._parts(x0, self.origin, label, given, seed)
-        x1 = self.data.decode(torch.cat([solve(self.origin.encode(x), c, g)[0] for x, c, g in parts]))
+        ends = [solve(self.origin.encode(x), c, g)[0] for x, c, g in parts]
+        x1 = self.data.decode(torch.cat(ends))
         if self.data.given:
             return self.data.given.complete(x1, shared(self._given(given, x0), len(x1)))  # type: ignore[no-any-return]
         return x1
