@@ -70,6 +70,8 @@ class Evaluation:
 
     def protocol(self, samples: int, sampler: Sampler | None = None, **more: Any) -> dict[str, Any]:
         protocol = {"samples": samples, "data": self.data.held_out.fingerprint}
+        if self.flow.data.times:
+            protocol["times"] = self.flow.data.times
         if sampler:
             numbers = (f"{k}={v:g}" for k, v in vars(sampler).items() if isinstance(v, int | float))
             more["sampler"] = " ".join([type(sampler).__name__, *numbers])

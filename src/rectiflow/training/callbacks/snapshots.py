@@ -47,7 +47,7 @@ class SnapshotScores(Probe):
             moved.append(earth_movers(carried(some(held_out[start], k), start, end), target))
             real.append(earth_movers(some(data.values[end][0], k), target))
         means = {"w1": sum(moved) / len(moved), "w1_floor": sum(real) / len(real)}
-        protocol = evaluation.protocol(n, flow.sampler, times=[*held_out])
+        protocol = evaluation.protocol(n, flow.sampler)
         scores = {name: Score(value, protocol) for name, value in means.items()}
         if evaluation.world.leads and evaluation.folder:
             evaluation.save_picture("snapshots", self.picture(evaluation, data))
