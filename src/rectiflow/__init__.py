@@ -1,5 +1,7 @@
 """Flow matching and rectified flow on Hydra and Lightning."""
 
+from __future__ import annotations
+
 from importlib import import_module
 from os import PathLike
 from pathlib import Path

@@ -1,5 +1,7 @@
 """Progress bars and notes, on the first process only."""
 
+from __future__ import annotations
+
 import os
 import sys
 from typing import Any

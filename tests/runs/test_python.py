@@ -1,5 +1,6 @@
 """`rectiflow.train`, and the flow that it returns."""
 
+import inspect
 import logging
 import os
 import signal
@@ -54,6 +55,11 @@ def test_it_trains_again_as_the_command_does_and_leaves_nothing_changed(cli, flo
     assert torch.equal(weights(again.run), weights("command"))
     assert_close(weights(flow.run), weights("command"), atol=1e-4, rtol=0)
     cli("evaluate", flow.run, "out=scores")
+
+
+@pytest.mark.parametrize("name", rectiflow.__all__)
+def test_a_notebook_can_read_each_public_signature(name):
+    assert inspect.signature(getattr(rectiflow, name)).parameters
 
 
 def test_points_are_arrays_frames_or_tensors(flow):

@@ -1,5 +1,7 @@
 """Starting a run: `rectiflow.train`, and what the command line shares with it."""
 
+from __future__ import annotations
+
 import json
 import os
 import secrets

@@ -7,7 +7,7 @@ nothing is given. So it is fitted to the data, and stored with it.
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,10 +19,7 @@ from rectiflow.flows.conditions import Condition, Conditioning
 from rectiflow.flows.numbers import Numbers
 from rectiflow.flows.randomness import uniform
 from rectiflow.flows.schedulers import per_sample
-from rectiflow.flows.spec import as_floats, as_tensor
-
-if TYPE_CHECKING:
-    from rectiflow.flows.spec import DataSpec
+from rectiflow.flows.spec import DataSpec, as_floats, as_tensor
 
 FAR = 4.0  # Spreads from the mean, beyond which a number counts by its logarithm.
 

@@ -1,5 +1,7 @@
 """A flow alone, as flow.json and weights.safetensors. Its parts are written as Hydra configs."""
 
+from __future__ import annotations
+
 import json
 from inspect import signature
 from pathlib import Path

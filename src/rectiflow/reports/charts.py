@@ -1,5 +1,7 @@
 """Line charts of a paper's column width: a PNG for the page, and a PDF beside it."""
 
+from __future__ import annotations
+
 import io
 import re
 import textwrap

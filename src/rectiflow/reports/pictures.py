@@ -1,5 +1,7 @@
 """PNG pictures of samples and trajectories."""
 
+from __future__ import annotations
+
 import io
 import math
 from collections.abc import Sequence
