@@ -49,8 +49,7 @@ def test_a_wheel_from_the_sdist_learns_a_table_of_mixed_scales():
     values = np.random.default_rng(0).multivariate_normal([3, -1, 0], correlation, 20_000)
     real = pd.DataFrame(values * [1e-3, 1, 1e3], columns=["tiny", "plain", "huge"])
     real.to_csv("my work/my data.csv", index=False)
-    data = ["data=table", "data.path=my data.csv", "network.width=64"]
-    run(command, "train", *data, "hydra.run.dir=run")
+    run(command, "train", "data=table", "data.path=my data.csv", "hydra.run.dir=run")
     run(command, "sample", "run", "n=20000", "out=samples.csv")
     samples = pd.read_csv("my work/samples.csv")
     errors = [
