@@ -47,6 +47,7 @@ posterior_targets: auto # average the target over the batch's data points, where
 conditional: false
 label_dropout: 0.1
 guidance: 1.0 # when sampling; 1 is plain conditional sampling
+autoguidance: 1.0 # away from round 1's weights early in training; 1 is none
 
 reflow:
   rounds: 1
@@ -62,10 +63,15 @@ sampling_scheduler: null
 
 distill:
   k: 0 # end with a model of k Euler steps; 0 is no distillation
+  objective: pairs # regress on the teacher's; or matching, of its distribution
   steps: ${reflow.steps}
   pairs: ${reflow.pairs}
   huber: ${reflow.huber}
   robust: false # the log of the absolute error, in place of the squared or pseudo-Huber loss
+  matching:
+    _target_: rectiflow.flows.Matching
+    adversarial: 1.0 # the weight of the discriminator's gradient
+    pace: 0.1 # the student's learning rate, as a share of the critic's
 
 evaluation:
   during: 1 # quick evaluations within each round

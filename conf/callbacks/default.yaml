@@ -45,3 +45,7 @@ snapshots:
   samples: 2048
   quick: 0
   records: ${oc.select:callbacks.pictures.records,false}
+spectrum:
+  _target_: rectiflow.training.callbacks.Spectrum
+  samples: 512
+  quick: 0

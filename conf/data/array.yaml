@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
-  - override /recipe: table
+  - override /recipe: arrays
+  - override /network: unet
 
 data:
   _target_: rectiflow.data.table.ArrayFile

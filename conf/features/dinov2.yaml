@@ -1,3 +1,3 @@
 _target_: rectiflow.metrics.features.DINOv2
 name: facebook/dinov2-small # or a local folder
-size: 224
+size: up to 224

@@ -13,8 +13,11 @@ reflow:
   lr_scale: 0.5
 evaluation:
   during: 4
+  reference: up to 50000
 callbacks:
-  straightness: {samples: 1024, quick: 128}
-  fid: {samples: 50000, quick: 2048}
+  loss: {samples: up to 10000, quick: up to 2048}
+  straightness: {samples: up to 1024, quick: up to 128}
+  fid: {samples: up to 50000, quick: up to 2048}
+  pictures: {samples: up to 64, quick: up to 64}
 likelihood:
   samples: 1024

@@ -1,22 +1,30 @@
 # @package _global_
 # Sized for a CPU. The recipes in experiments/ are larger.
+defaults:
+  - override /time: logit_normal
+  - override /reflow.time: u_shaped
+
 steps: 6000
 batch_size: 32
+autoguidance: 2.0
+time:
+  mean: -0.6 # A small network is best spent on the noisy times, where shapes are decided.
 optimizer:
   lr: 8.0e-3
 sampler:
-  steps: 16
+  steps: 8
 reflow:
   steps: 4000
   pairs: 20000
   lr_scale: 0.5
   sampler:
-    steps: 8
+    steps: 6
 evaluation:
-  reference: 10000
+  reference: up to 10000
 callbacks:
-  loss: {quick: 512}
-  straightness: {samples: 256, quick: 32, steps: 16}
-  fid: {quick: 128}
+  loss: {samples: up to 10000, quick: up to 512}
+  straightness: {samples: up to 256, quick: up to 32, steps: 16}
+  fid: {samples: up to 2048, quick: up to 128}
+  pictures: {samples: up to 64, quick: up to 64}
 likelihood:
   samples: 64

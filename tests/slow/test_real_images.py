@@ -69,7 +69,7 @@ def test_dinov2_distance_rises_with_blur_and_noise(cifar):
     test = cifar.held_out.take(cifar.held_out.spread_over(n))
 
     def distance(images):
-        return reference.scores(summarise([reference.embed(images)]))["fd_dinov2"]
+        return reference.scores(summarise([reference.embed(images)]))["fd_dinov2_small"]
 
     floor, clean = distance(cifar.train.take(cifar.train.spread_over(2 * n)[n:])), distance(test)
     blurred = [distance(gaussian_blur(test, 9, sigma)) for sigma in (0.6, 1, 2)]
@@ -156,7 +156,7 @@ def test_every_cifar10_recipe_takes_real_steps_and_is_evaluated(cli, name, real_
         *([] if "teacher" in name else ["steps=2"]),
         "hydra.run.dir=run",
     )
-    assert metrics("run", 0)["fid_many" if standard else "fd_dinov2_many"] > 0
+    assert metrics("run", 0)["fid_many" if standard else "fd_dinov2_small_many"] > 0
     assert results("run")["rounds"][-1]["steps"] == 2
     shutil.rmtree("run")  # Its checkpoints are large.
 

@@ -16,7 +16,15 @@ from rectiflow.runs.folder import Run
 from rectiflow.runs.trust import require_free, require_no_links
 
 ALLOWED = (
-    *("sampler", "sampling_scheduler", "guidance", "features", "callbacks", "likelihood"),
+    *(
+        "sampler",
+        "sampling_scheduler",
+        "guidance",
+        "autoguidance",
+        "features",
+        "callbacks",
+        "likelihood",
+    ),
     *("evaluation.reference", *PLACEMENT, *DATA_PATHS),
 )
 

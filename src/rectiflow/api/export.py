@@ -55,7 +55,7 @@ def export_run(folder: Path, overrides: dict[str, str]) -> None:
     require_free(Path(out).expanduser(), run.inputs)
     if k := stage.distilled_steps:
         run.config.sampler = {"_target_": "rectiflow.flows.Euler", "steps": k, "warp": 1}
-    allowed = ("sampler", "sampling_scheduler", "guidance", "trainer.devices")
+    allowed = ("sampler", "sampling_scheduler", "guidance", "autoguidance", "trainer.devices")
     config = changed_config(run, for_sampling(overrides), allowed, ["round", "out", "trust"])
     flow = load_flow(run := replace(run, config=config), stage)
     if "guidance" in overrides:  # A stage that holds its guidance or its steps takes no others.

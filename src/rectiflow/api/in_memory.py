@@ -31,6 +31,7 @@ from rectiflow.config.catalogue import choices
 from rectiflow.data.loaders import points_of, unpack
 from rectiflow.data.module import FlowData
 from rectiflow.data.points import Points
+from rectiflow.data.reading import readable
 from rectiflow.data.streams import as_points, collated
 from rectiflow.errors import Refused, require
 from rectiflow.files import cache_folder, replacing, write
@@ -39,7 +40,7 @@ from rectiflow.flows.spec import as_tensor
 from rectiflow.flows.tables import Schema, to_frame
 from rectiflow.limits import memory
 
-CONVOLUTIONAL = ["recipe=small_images", "network=unet", "optimizer=muon"]
+IMAGES = ["recipe=small_images", "network=unet", "optimizer=muon", "features=dinov2"]
 
 
 def overrides_for(end: str, data: Any) -> list[str]:
@@ -53,7 +54,8 @@ def overrides_for(end: str, data: Any) -> list[str]:
         require(
             path.exists(), f"{data} is no file or folder, nor one of {', '.join(choices(end))}."
         )
-        return [f"{end}={'folder' if path.is_dir() else 'table'}", f"{end}.path={path}"]
+        kind = "folder" if path.is_dir() else "array" if holds_arrays(path) else "table"
+        return [f"{end}={kind}", f"{end}.path={path}"]
     if isinstance(data, pd.DataFrame | pd.Series):
         return [f"{end}=table", f"{end}.path={as_parquet(pd.DataFrame(data))}"]
     if isinstance(data, LightningDataModule):
@@ -72,6 +74,15 @@ def overrides_for(end: str, data: Any) -> list[str]:
     return of_points(end, Points(x[:, None] if x.ndim == 1 else x))
 
 
+def holds_arrays(path: Path) -> bool:
+    """As in memory, only bytes are taken for images."""
+    if path.suffix.lower() != ".npy":
+        return False
+    with readable(path):
+        values = np.load(path, mmap_mode="r")
+    return bool(values.ndim > 2 and values.dtype != np.uint8)
+
+
 def of_loaders(end: str, train: Any, held_out: Any = None) -> list[str]:
     loaders = {"dataset": train} | ({} if held_out is None else {"held_out": held_out})
     if end == "source" or not all(map(streams, loaders.values())):
@@ -85,7 +96,7 @@ def of_loaders(end: str, train: Any, held_out: Any = None) -> list[str]:
         items = train.dataset
         first = [*islice(items, 1)] if isinstance(items, IterableDataset) else [items[0]]
     require(first, "The Dataset is empty.")
-    return found + image_parts(as_points(collated(first, train.collate_fn)))
+    return found + network_parts(as_points(collated(first, train.collate_fn)))
 
 
 def streams(loader: Any) -> bool:
@@ -169,13 +180,13 @@ def of_points(
                 file = cached("array.npz", **arrays)
             found.append(f"{end}.{key}={file}")
     found += ["data.label=label", "conditional=false"] if labelled else []
-    return found + (image_parts(train) if end == "data" else [])
+    return found + (network_parts(train) if end == "data" else [])
 
 
-def image_parts(points: Points) -> list[str]:
-    if points.values.ndim != 4:
-        return []
-    return [*CONVOLUTIONAL, *(["features=dinov2"] if points.codec.images else [])]
+def network_parts(points: Points) -> list[str]:
+    if points.codec.images:
+        return IMAGES
+    return ["recipe=arrays", "network=unet"] if 3 <= points.values.ndim <= 5 else []
 
 
 def as_parquet(frame: pd.DataFrame) -> Path:

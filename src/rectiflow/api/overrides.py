@@ -75,6 +75,9 @@ def changed_config(
 
 def for_sampling(overrides: dict[str, str]) -> dict[str, str]:
     """After training, `scheduler` can only mean the one to sample under, and one process serves."""
-    return {"trainer.devices": "1"} | {
-        f"sampling_{k}" if under(k, ["scheduler"]) else k: v for k, v in overrides.items()
-    }
+    plain = {"autoguidance": "1"} if "guidance" in overrides else {}
+    return (
+        {"trainer.devices": "1"}
+        | plain
+        | {f"sampling_{k}" if under(k, ["scheduler"]) else k: v for k, v in overrides.items()}
+    )

@@ -24,7 +24,7 @@ def sample(folder: Path, overrides: dict[str, str]) -> None:
     stage = run.trained_stage(round)
     if k := stage.distilled_steps:
         run.config.sampler = {"_target_": "rectiflow.flows.Euler", "steps": k, "warp": 1}
-    allowed = ("sampler", "sampling_scheduler", "guidance", *PLACEMENT)
+    allowed = ("sampler", "sampling_scheduler", "guidance", "autoguidance", *PLACEMENT)
     overrides = for_sampling(overrides)
     config = changed_config(run, overrides, allowed, [*OPTIONS, "backwards", "trust"])
     counts = {"n": None if n is None else parse("n", n), "seed": parse("seed", seed or "0")}

@@ -121,7 +121,7 @@ def create(folder: Path, job: dict[str, Any], **identity: Any) -> Run:
     parent, stage = initial_stage(Path(config.init_from))
     typed, choices = typed_keys(job["overrides"]), parent.results["choices"]
     # Later stages follow the straight line, which is also the default.
-    for key in {*INHERITED[: -2 if stage.pairs else None]} - typed:
+    for key in {*INHERITED[: -2 if stage.number > 1 else None]} - typed:
         require_own_parts(OmegaConf.to_container(parent.config)[key])  # type: ignore[index,call-overload]
         changes = {name: OmegaConf.select(config, name) for name in typed if under(name, [key])}
         for name, value in {key: parent.config[key], **changes}.items():

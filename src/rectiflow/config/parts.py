@@ -1,5 +1,6 @@
 """Building parts from their configs."""
 
+import re
 from collections.abc import Iterator
 from inspect import signature
 from typing import Any
@@ -30,11 +31,22 @@ def targets(node: Any) -> Iterator[Any]:
             yield from targets(child)
 
 
+def flexible(value: Any) -> bool:
+    """Whether it is a count like "up to 2048", which a short run may lower."""
+    return bool(re.fullmatch(r"up to \d+", str(value)))
+
+
+def in_full(value: Any) -> Any:
+    return int(value.split()[-1]) if flexible(value) else value
+
+
 def build(node: Part, *arguments: Any, offer: dict[str, Any] | None = None, **given: Any) -> Any:
     """Construct a part. It gets all of `given`, and what its signature names of the `offer`."""
     require("_target_" in node, f"The settings {node} belong to no part: add its _target_.")
     try:
-        make = instantiate(node, _partial_=True, _convert_="all")
+        make = instantiate(
+            {key: in_full(value) for key, value in node.items()}, _partial_=True, _convert_="all"
+        )
         named = signature(make.func).parameters
         given |= {name: value for name, value in (offer or {}).items() if name in named}
         built = make(*arguments, **given)

@@ -13,7 +13,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from rectiflow.config.catalogue import own_parts, suggestion
-from rectiflow.config.parts import Part, targets
+from rectiflow.config.parts import Part, in_full, targets
 from rectiflow.errors import Refused, require, require_count, require_number
 
 DATA_PATHS = tuple(f"{end}.{key}" for end in ("data", "source") for key in ("path", "test", "root"))
@@ -22,8 +22,8 @@ PATH_KEYS = (*DATA_PATHS, "features.weights", "init_from")
 METRICS = re.compile(
     r"loss|field_error|(relative_)?straightness|transport_cost|path_energy|npe"
     r"|(shape|trend)_error|detector_auc|invalid|nearest_row|copies"
-    r"|conditional_nll|crps|calibration_error|rmse|w1(_left_out)?"
-    r"|(w2|fid|label_accuracy|(fd|kid|precision|recall|nearest)(_dinov2|_classifier)?)_(\d+|many)"
+    r"|conditional_nll|crps|calibration_error|rmse|w1(_left_out)?|spectrum_error"
+    r"|(w2|fid|label_accuracy|(fd|kid|precision|recall|nearest)(_dinov2_\w+?|_classifier)?)_(\d+|many)"
 )
 UNITS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
@@ -101,12 +101,16 @@ class Distill:
     pairs: int = count(1)
     huber: float = number(0)
     robust: bool = one_of(True, False)
+    objective: str = one_of("pairs", "matching")
+    matching: Part = part()
 
 
 @dataclass(kw_only=True)
 class Evaluating:
     during: int = count(0, 1000)
-    reference: int = count(2)
+    reference: int | str = field(
+        metadata={"check": lambda key, value: require_count(key, in_full(value), 2)}
+    )
     batch_size: int | None = count(1, optional=True)
 
 
@@ -136,6 +140,7 @@ class Settings:
     conditional: bool = one_of(True, False)
     label_dropout: float = number(0, 0.99)
     guidance: float = number(0, 1e3)
+    autoguidance: float = number(0, 1e3)
     data: Part = part()
     source: Part = part()
     codec: Part | None = part(optional=True)
@@ -197,6 +202,10 @@ def validate(config: DictConfig) -> Settings:
     require(
         reflow.guidance == 1 or not reflow.real_share,
         "Real data does not invert to noise under guidance: set reflow.real_share=0.",
+    )
+    require(
+        settings.distill.k or settings.distill.objective == "pairs",
+        "distill.objective needs a number of steps to distil to: add distill.k=1.",
     )
     if settings.metric and own_parts() >= {*targets(settings.callbacks)}:
         require(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rectiflow.data.images import decode, find_images, kind_of, transparent, white_level
+from rectiflow.data.images import decode_deep, find_images, kind_of, transparent, white_level
 from rectiflow.errors import require
 from rectiflow.flows import DataSpec, Given, GivenColumns, GivenImage, Pixels
 
@@ -28,13 +28,13 @@ def read_inputs(path: Path, end: DataSpec, options: dict[str, Any]) -> Inputs:
     if path.is_dir() or kind_of(path):
         require(end.codec.images, "This flow carries rows and not images: give a table as input.")
         folder, names = (path, find_images(path)) if path.is_dir() else (path.parent, [path.name])
-        white = getattr(end.codec, "white", None) or white_level(f"{folder}/{n}" for n in names)
         channels, height, width = end.value_shape
+        white = end.codec.white or white_level((f"{folder}/{n}" for n in names), channels)
 
         def images(first: int, last: int) -> tuple[Tensor, None]:
             files = (folder / name for name in names[first:last])
-            pixels = np.stack([decode(file, channels, height, width, white) for file in files])
-            return torch.from_numpy(pixels) / 127.5 - 1, None
+            pixels = [decode_deep(file, channels, height, width, white) for file in files]
+            return torch.from_numpy(np.stack(pixels)), None
 
         return Inputs(len(names), images, names)
 
@@ -68,6 +68,10 @@ def read_given(path: Path, given: Given, options: dict[str, Any]) -> Inputs:
     """Empty cells and transparent pixels are the unknown ones."""
     require(path.exists(), f"{path} does not exist. Check given=.")
     if isinstance(given, GivenImage) and (path.is_dir() or kind_of(path)):
+        require(
+            given.value_shape[0] < 4 or not given.partial,
+            "The fourth channel is data here: give an NPY file, with NaN for unknown pixels.",
+        )
         end = DataSpec(given.value_shape, given.value_shape, Pixels(given.white))
         images, folder = read_inputs(path, end, {}), path if path.is_dir() else path.parent
 

@@ -61,6 +61,12 @@ class CoupledPairs(PairSource):
     def __len__(self) -> int:
         return len(self.data)
 
+    def draw(self, n: int, generator: Generator) -> Pairs:
+        """Attention over a row's given numbers is costly, so it serves four draws."""
+        k = 4 if self.conditioning.attended else 1
+        index = torch.randint(len(self), (-(-n // k),), generator=generator)
+        return self.of_rows(index.repeat_interleave(k)[:n], generator)
+
     def of_rows(self, index: Tensor, generator: Generator) -> Pairs:
         if isinstance(self.source, Points) and self.coupling.by_row:
             x0 = self.source.take(index, generator)

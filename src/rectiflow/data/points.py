@@ -46,6 +46,7 @@ class Points:
     labels: Tensor | None = None
     codec: Codec = field(default_factory=Identity)
     given: Tensor | None = None  # Values that come with each point, in the user's units.
+    codes: Tensor | None = None  # Of shape (n, views, ...), where encoding is too slow to repeat.
 
     def __post_init__(self) -> None:
         pictures = self.values.dtype == torch.uint8 and self.values.ndim == 4
@@ -68,6 +69,9 @@ class Points:
         self, index: Tensor, conditioning: Conditioning, generator: Generator
     ) -> tuple[Tensor, Condition]:
         """As `take`, with each row's condition."""
+        if self.codes is not None:  # Then only a label can be given, and no pixel need be read.
+            z = self.take(index, generator)
+            return z, conditioning.of_data(z, self.beside(index), generator)
         x = self.read(index)
         z = self.codec.draw(x, generator).float()
         return z, conditioning.of_data(x, self.beside(index), generator)
@@ -78,7 +82,11 @@ class Points:
 
     def take(self, index: Tensor, generator: Generator | None = None) -> Tensor:
         """Rows as float32 in the model's units."""
-        return self.codec.draw(self.read(index), generator or stream("fill")).float()
+        generator = generator or stream("fill")
+        if self.codes is None:
+            return self.codec.draw(self.read(index), generator).float()
+        view = torch.randint(self.codes.shape[1], index.shape, generator=generator)
+        return self.codes[index, view]
 
     def spread_over(self, n: int) -> Tensor:
         """The indices of up to n distinct rows, the same each time, in random order."""
@@ -120,6 +128,8 @@ class Dataset:
 
     def __post_init__(self, codec: Codec | None) -> None:
         if codec:
+            if white := self.train.codec.white:
+                codec.white = white
             train = self.train = replace(self.train, codec=codec)
             self.held_out = replace(self.held_out, codec=codec)
             floats = train.values.is_floating_point()  # Others need a copy, so they are sampled.
@@ -206,7 +216,7 @@ def for_inpainting(images: Dataset, condition: Any) -> Dataset:
         condition in (None, "mask"),
         "For these images, data.condition can only be mask. Paired images need data=folder.",
     )
-    white = getattr(images.train.codec, "white", None)
+    white = images.train.codec.white
     return replace(images, given=Inpainting(images.shape, white)) if condition else images
 
 

@@ -269,18 +269,25 @@ def image_table(path: Path, values: NDArray[Any], labels: NDArray[Any] | None, r
         0 < math.prod(values.shape) <= frames.MAX_VALUES,
         f"{path} must hold from 1 to {frames.MAX_VALUES:,} values: use data=folder for more.",
     )
+    require(
+        values.ndim == 4 or min(values.shape[1:]) > 4,
+        f"{path} has shape {values.shape}, which looks like series: use data=array.",
+    )
     if values.ndim == 3:
         values = values[:, None]
-    elif values.shape[1] not in (1, 3):
+    elif values.shape[1] not in (1, 3) and values.shape[3] in (1, 3, 4):
         values = values.transpose(0, 3, 1, 2)
-    require(values.shape[1] in (1, 3), f"The images in {path} need 1 or 3 channels.")
+    require(
+        values.shape[1] in (1, 3, 4),
+        f"Images have 1, 3 or 4 channels. For the other values in {path}, use data=array.",
+    )
     low, high = float(values.min()), float(values.max())
     if raw and values.dtype.kind == "f" and low < 0:
         pixels = np.array(values, np.float32, order="C")
     elif low >= 0 and 1 < high <= 255 and (values.dtype.kind in "ui" or high >= 2):
-        pixels = np.array(
-            values if values.dtype.kind in "ui" else values.round(), np.uint8, order="C"
-        )
+        pixels = np.array(values, np.uint8, order="C")
+        if not np.array_equal(pixels, values):
+            pixels = np.array(values, np.float32, order="C") / 127.5 - 1
     else:
         require(
             low >= -1 and high <= 1,

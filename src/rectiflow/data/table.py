@@ -31,7 +31,7 @@ def with_given(table: Table, names: set[str]) -> Dataset:
     require(len(places) < 2, "Give both the latitude and the longitude, or neither.")
     x, schema = table.points.values, [table.schema[j] for j in rest]
     parted = replace(table, points=Points(x[:, rest], given=x[:, given]), schema=schema)
-    dataset = as_dataset(parted, Columns(schema), None)
+    dataset = as_dataset(parted, Columns(schema, walls=True), None)
     dataset.given = GivenColumns([table.schema[j] for j in given], table.columns)
     assert dataset.train.given is not None
     dataset.given.fit(dataset.train.given)

@@ -15,9 +15,11 @@ from rectiflow.flows.discrete import Categorical
 from rectiflow.flows.fields import Guided, ModelField, change_scheduler, score
 from rectiflow.flows.flow import Flow
 from rectiflow.flows.given import Given, GivenColumns, GivenImage
+from rectiflow.flows.latents import Autoencoder
 from rectiflow.flows.likelihood import log_likelihood
 from rectiflow.flows.manifolds import Sphere, Torus
 from rectiflow.flows.masks import AnyColumns, Inpainting
+from rectiflow.flows.matching import Matching
 from rectiflow.flows.mixture import GaussianMixture
 from rectiflow.flows.model import VelocityModel
 from rectiflow.flows.needs import Need
@@ -74,6 +76,7 @@ __all__ = [
     "SDE",
     "Adams",
     "AnyColumns",
+    "Autoencoder",
     "Batch",
     "Bridge",
     "Categorical",
@@ -104,6 +107,7 @@ __all__ = [
     "Labels",
     "Linear",
     "LogitNormal",
+    "Matching",
     "MeanFlow",
     "Midpoint",
     "ModelField",

@@ -20,7 +20,9 @@ class Codec:
     """
 
     images = False  # Whether x is pixels in [−1, 1], to be scored and drawn as pictures.
+    white: float | None = None  # Of images of more than 8 bits, the level that was read as white.
     linear = True  # Whether `stretch` is.
+    operations = 0.0  # What decoding a point costs. If anything, the data is encoded only once.
 
     def fit(self, x: Tensor) -> None:
         """Learn what is needed from the training values."""
@@ -116,10 +118,7 @@ class Identity(Codec):
 
 
 class Pixels(Identity):
-    """Images of shape (n, C, H, W) in [−1, 1]. It is the only codec that clamps.
-
-    `white` is the level that was read as white from files of more than 8 bits.
-    """
+    """Images of shape (n, C, H, W) in [−1, 1]. It clamps its samples."""
 
     images = True
 

@@ -28,7 +28,8 @@ MAX_LEVELS = 100_000
 class Columns(Codec):
     """`schema` has each column's `kind` and, if it has gaps, the mark of a `missing` value."""
 
-    def __init__(self, schema: list[dict[str, Any]]) -> None:
+    def __init__(self, schema: list[dict[str, Any]], walls: bool = False) -> None:
+        self.walls = walls
         self.kinds = [column["kind"] for column in schema]
         self.gappy = [j for j, column in enumerate(schema) if "missing" in column]
 
@@ -47,7 +48,7 @@ class Columns(Codec):
             few = max(min(FEW, len(x) // 5), min(len(x) // 200, 256))
             found |= {j: own for j in numeric if len(own := levels(j)) <= max(few, 2)}
         self.numeric = [j for j in numeric if j not in found]
-        self.numbers = Numbers(rank_all=bool(mixed))
+        self.numbers = Numbers(bool(mixed), self.walls)
         self.numbers.fit(x[:, self.numeric])
         self.linear = self.numbers.linear
         patterns = defaultdict(list)

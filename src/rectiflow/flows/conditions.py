@@ -25,6 +25,7 @@ class Conditioning:
     """What a flow is conditioned on. This one takes no label, and passes other tensors through."""
 
     discrete = True  # Whether many points share each condition, and a flow can draw one itself.
+    attended = 0  # How many leading features of `given` are numbers that a network may attend over.
 
     def network_settings(self) -> dict[str, Any]:
         """What the network's constructor must be told."""

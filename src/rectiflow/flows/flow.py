@@ -49,6 +49,7 @@ class Flow:
     traits: Traits
     source_data: DataSpec | None = None  # None where the source is noise.
     guidance: float = 1.0
+    autoguidance: float = 1.0  # By `model.early`. Any `guidance` that is asked for replaces it.
     sampling_path: Path | None = None  # Set to sample under another scheduler.
     batch_size: int = 2**31  # The most rows in one call of the network.
     run: pathlib.Path | None = None
@@ -224,13 +225,18 @@ class Flow:
             "This model was trained with label_dropout=0: give a label.",
         )
         blank = moved_to(blank or {}, self.device)
-        model: Callable[..., Tensor] = partial(self.model, bfloat16=False if precise else None)
+        auto = self.autoguidance if guidance is None and weight == 1 else 1.0
+        model: Callable[..., Tensor] = partial(
+            self.model, bfloat16=False if precise else None, autoguidance=auto
+        )
         if self.interval != (0, 1):
             model = within(model, *self.interval)
         if self.sampling_path:
             model = change_scheduler(model, self.model.path, self.sampling_path)
         if weight != 1 and blank.keys() & condition.keys():
             model = Guided(model, blank, weight)
+        elif auto != 1:
+            vars(model)["evaluations"] = 2
         own = self.model
         return ModelField(
             model, blank | condition, own.averages, self.batch_size, own.space, own.path

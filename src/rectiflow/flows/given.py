@@ -83,6 +83,10 @@ class GivenColumns(Given):
         self.numbers = Numbers()
         self.numbers.fit(x[:, self.numeric])
         self.shape = [*self.encode(x[:1]).shape[1:]]
+        # Fewer have little to share, and the cost grows with the square of their number.
+        self.attended = (
+            len(self.numeric) if 4 <= len(self.numeric) <= 16 and not self.partial else 0
+        )
 
     def encode(self, x: Tensor) -> Tensor:
         z = self.numbers.encode(x[:, self.numeric])

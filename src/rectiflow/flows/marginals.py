@@ -43,6 +43,12 @@ def is_tame(column: Array) -> bool:
     return bool(ends > 0.1 * std and std < 0.6 * middle)
 
 
+def is_even(column: Array) -> bool:
+    """Whether a sorted column is close to uniform, as a draw from a box prior is."""
+    line = np.linspace(column[0], column[-1], len(column))
+    return len(column) >= 200 and bool(abs(column - line).max() < 0.06 * (line[-1] - line[0]))
+
+
 def knots(values: Array, counts: Array, step: float, atoms: Array) -> tuple[Array, Array]:
     """Points (x, u) of the distribution function, with each value spread over its own `step`.
 

@@ -8,6 +8,8 @@ A wide table has its own r, skip and gain along each of its principal axes. A ne
 the table could not otherwise pass the noise through, to cancel it.
 """
 
+import copy
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
@@ -31,8 +33,10 @@ class VelocityModel(nn.Module):
         network: maps x of shape (n, ...), t of shape (n,) and the condition to x's shape.
         averages: whether the network takes MeanFlow's `span`.
         bfloat16: whether the network, and nothing else, runs under bfloat16 autocast.
+        lead: a one-step generator reads its noise as a point of this time, and jumps to the data.
     """
 
+    early: nn.Module | None  # The network as it was early in training, for autoguidance.
     mean: Tensor
     spread: Tensor
     axes: Tensor | None
@@ -48,12 +52,13 @@ class VelocityModel(nn.Module):
         conditioning: Conditioning | None = None,
         averages: bool = False,
         bfloat16: bool = False,
+        lead: float = 0.0,
     ) -> None:
         super().__init__()
         self.network, self.path, self.space = network, path or Interpolant(), space or EUCLIDEAN
         self.prediction = prediction or VelocityPrediction()
         self.conditioning = conditioning or Conditioning()
-        self.averages, self.autocast = averages, bfloat16
+        self.averages, self.autocast, self.lead, self.early = averages, bfloat16, lead, None
         self.register_buffer("mean", torch.zeros(2), persistent=False)
         self.register_buffer("spread", torch.ones(2), persistent=False)
         self.register_buffer("axes", None, persistent=False)
@@ -71,19 +76,42 @@ class VelocityModel(nn.Module):
             self.axis_spreads = self.spread.new_tensor(data.axis_spreads)
             self.track = track_of(data, self.path).to(self.mean) if data.times else None
 
+    def remember(self, weights: dict[str, Tensor]) -> None:
+        self.early = copy.deepcopy(self.network)
+        self.early.load_state_dict(weights)
+
     def forward(
-        self, x: Tensor, t: Tensor, bfloat16: bool | None = None, **condition: Tensor
+        self,
+        x: Tensor,
+        t: Tensor,
+        bfloat16: bool | None = None,
+        autoguidance: float = 1.0,
+        **condition: Tensor,
     ) -> Tensor:
-        """v, shaped like x of shape (n, ...), for t of shape (n,). Tokens get logits instead."""
-        return self.conditioning.velocity(partial(self.velocity, t, bfloat16), x, condition)
+        """v, shaped like x of shape (n, ...), for t of shape (n,). Tokens get logits instead.
+
+        With `autoguidance` w, F is F₀ + w (F − F₀) for the `early` F₀, which makes the same errors
+        more strongly. Karras et al., arXiv 2406.02507.
+        """
+        field = partial(self.velocity, t + self.lead if self.lead else t, bfloat16, autoguidance)
+        return self.conditioning.velocity(
+            partial(self.jump, field) if self.lead else field, x, condition
+        )
+
+    def jump(self, field: Callable[..., Tensor], x: Tensor, /, **condition: Tensor) -> Tensor:
+        t = self.lead
+        y = t * self.mean[1] + (t**2 * self.spread[1] ** 2 + (1 - t) ** 2).sqrt() * x
+        return y + (1 - t) * field(y, **condition) - x
 
     def velocity(
-        self, t: Tensor, bfloat16: bool | None, x: Tensor, /, **condition: Tensor
+        self, t: Tensor, bfloat16: bool | None, weight: float, x: Tensor, /, **condition: Tensor
     ) -> Tensor:
         shown, finish = self.space.read(x, lambda flat: self.read_flat(flat, t))
         mixed = self.autocast if bfloat16 is None else bfloat16
         with torch.autocast(x.device.type, torch.bfloat16) if mixed else nullcontext():
             output = self.network(shown, t, **condition)
+            if weight != 1 and self.early is not None:
+                output = self.early(shown, t, **condition).to(x).lerp(output.to(x), weight)
         shape = (x.shape[0], *self.space.network_shapes(x.shape[1:])[1])
         if not isinstance(output, Tensor) or output.shape != shape:
             found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__

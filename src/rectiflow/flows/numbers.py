@@ -7,6 +7,7 @@ Training spreads a value over all that rounds to it, and a point mass over its w
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch import Generator, Tensor
 
 from rectiflow.errors import require
 from rectiflow.flows.codecs import Standardise
-from rectiflow.flows.marginals import grid_of, is_tame, knots, spikes
+from rectiflow.flows.marginals import grid_of, is_even, is_tame, knots, spikes
 from rectiflow.flows.randomness import normal_like, uniform
 
 FEW = 20  # Values, below which a column is more of a choice than a measure.
@@ -28,10 +29,14 @@ class Numbers(Standardise):
     """For x of shape (n, d), in which NaN is missing and gets noise. With `rank_all`, none is tame.
 
     Decoded values are rounded as the data was, and keep to the bounds that it presses against.
+    With `walls`, a uniform column is only standardised, and samples are reflected at its ends.
+    Ranks would bend the thin posteriors that such a prior often has.
     """
 
-    def __init__(self, rank_all: bool = False) -> None:
-        self.rank_all = rank_all
+    walled: Sequence[int] = ()
+
+    def __init__(self, rank_all: bool = False, walls: bool = False) -> None:
+        self.rank_all, self.walls = rank_all, walls
 
     def fit(self, x: Tensor) -> None:
         facts, curves = [], {}
@@ -46,7 +51,9 @@ class Numbers(Standardise):
             repeats = (counts == 1).sum() < 0.05 * len(column)
             masses = spikes(values, counts, spread) | (repeats and len(values) <= FEW)
             atoms = masses | (repeats and (unit <= 1 or self.rank_all))
-            if std and (self.rank_all or atoms.any() or not is_tame(column)):
+            if self.walls and not atoms.any() and is_even(column):
+                self.walled = [*self.walled, j]
+            elif std and (self.rank_all or atoms.any() or not is_tame(column)):
                 curves[j], std = knots(values, counts, step, atoms), min(std, spread)
             floor = low if masses[0] else 0 if 0 <= low < 0.25 * column.std() else -np.inf
             facts.append([mean, std, unit, step, low, high, floor, high if masses[-1] else np.inf])
@@ -120,7 +127,9 @@ class Numbers(Standardise):
         return kept.detach() + (x - x.detach()) if z.requires_grad else kept
 
     def confine(self, x: Tensor) -> Tensor:
-        return x.clamp(self.low, self.high)
+        inside = x.clamp(self.low, self.high)
+        inside[:, self.walled] += (inside - x)[:, self.walled]
+        return inside.clamp(self.low, self.high)
 
     def log_slopes(self, x: Tensor) -> Tensor:
         logs = super().log_slopes(x).clone()

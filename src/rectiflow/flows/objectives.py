@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rectiflow.errors import require_number
 from rectiflow.flows.conditions import Condition, moved_to, rows_of
+from rectiflow.flows.fields import ModelField
 from rectiflow.flows.model import VelocityModel
 from rectiflow.flows.needs import Need
 from rectiflow.flows.paths import Path, conditional_field
@@ -72,6 +73,17 @@ class Objective(nn.Module):
 
     averages = False  # Whether the network takes `span`.
     needs: tuple[Need, ...] = ()
+    pace = 1.0  # The model's learning rate, as a share of that of the objective's own parameters.
+    lead = 0.0  # The model's `lead`, if it is distilled to one step straight from round 1.
+    pooled = False  # Whether `judge` compares whole sets, which `draw` makes.
+
+    def learn_from(self, teacher: Any, student: Any) -> None:
+        """Before a stage that is taught as it trains: round 1's flow, and the stage's own."""
+
+    def judge(self, model: VelocityModel, batch: Batch) -> Tensor:
+        """What validation logs, and the best weights are chosen by: the CFM loss."""
+        v = ModelField(model, batch.condition, model.averages)(batch.x, batch.t)
+        return model.space.error(v, batch.target).mean()
 
     def draw_times(
         self, times: Times, n: int, generator: Generator | None = None

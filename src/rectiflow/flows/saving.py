@@ -66,6 +66,8 @@ def save_flow(flow: Flow, folder: Path) -> None:
             "averages": model.averages,
             "bfloat16": model.autocast,
             "guidance": flow.guidance,
+            "autoguidance": flow.autoguidance,
+            "lead": model.lead,
         }
         text = json.dumps(content, indent=1)
     except (AttributeError, TypeError, ValueError) as error:
@@ -74,4 +76,6 @@ def save_flow(flow: Flow, folder: Path) -> None:
             " attributes of the same names."
         ) from error
     write(folder / "weights.safetensors", weights_file(model.network.state_dict()))
+    if flow.autoguidance != 1 and model.early:
+        write(folder / "early.safetensors", weights_file(model.early.state_dict()))
     write(folder / "flow.json", text)

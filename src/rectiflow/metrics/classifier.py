@@ -36,9 +36,12 @@ class Classifier(Features):
                 [nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(1024, 128), nn.ReLU()]
             )
             self.head = nn.Linear(128, len(dataset.classes))
-        cache = cache_folder() / "classifiers" / f"{dataset.train.fingerprint}-{steps}.safetensors"
+        self.data, self.steps = dataset.train, steps
+
+    def prepare(self) -> None:
+        cache = cache_folder() / "classifiers" / f"{self.data.fingerprint}-{self.steps}.safetensors"
         if not cache.exists():
-            self.fit(dataset.train, steps)
+            self.fit(self.data, self.steps)
             write(cache, save(self.state_dict()))
         with reading(cache):
             self.load_state_dict(load_file(cache))

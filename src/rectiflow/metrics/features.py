@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from rectiflow.errors import Refused, require, require_count
 from rectiflow.extras import extra
 
+DINOV2_SIZES = {384: "small", 768: "base", 1024: "large", 1536: "giant"}
+
 
 class Features(nn.Module, ABC):
     """`metric` names the Fréchet distance in these features, and `suffix` the other scores."""
@@ -24,6 +26,12 @@ class Features(nn.Module, ABC):
     @abstractmethod
     def extract(self, images: Tensor) -> Tensor:
         """Features of shape (n, d), from images of shape (n, C, H, W)."""
+
+    def prepare(self) -> None:
+        """Any slow work that must come before the first `extract`."""
+
+    def shrink(self, side: int) -> None:
+        """Get cheaper for images of this side, if there is a way."""
 
     def classify(self, features: Tensor) -> Tensor | None:
         """Each image's class index, if this extractor knows the data's classes."""
@@ -45,7 +53,7 @@ class Features(nn.Module, ABC):
 
 
 def rgb(images: Tensor) -> Tensor:
-    return images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+    return images[:, :3].expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
 
 
 class Inception(Features):
@@ -78,9 +86,10 @@ class Inception(Features):
 
 
 class DINOv2(Features):
-    """The class token of DINOv2, on images resized bicubically to `size` pixels."""
+    """The class token of DINOv2, on images resized bicubically to `size` pixels.
 
-    metric, suffix = "fd_dinov2", "_dinov2"
+    Its scores are named by the model's size. Papers' FD-DINOv2 is of the large one, at 224 pixels.
+    """
 
     def __init__(
         self, name: str = "facebook/dinov2-small", size: int = 224, trusted: bool = True
@@ -99,7 +108,13 @@ class DINOv2(Features):
                 f"Could not load {name}. Connect to the network, set features.name to a local"
                 " folder, or choose features=classifier for labelled data."
             ) from error
-        self.size, self.settings = size, f" at {size} px"
+        width = self.network.config.hidden_size
+        self.suffix = f"_dinov2_{DINOV2_SIZES.get(width, 'own')}"
+        self.metric, self.size, self.settings = f"fd{self.suffix}", size, f" at {size} px"
+
+    def shrink(self, side: int) -> None:
+        self.size = min(self.size, 56 if side <= 48 else 112)
+        self.settings = f" at {self.size} px"
 
     def extract(self, images: Tensor) -> Tensor:
         x = F.interpolate(rgb(images) / 255, self.size, mode="bicubic", antialias=True).clamp(0, 1)

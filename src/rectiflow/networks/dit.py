@@ -31,7 +31,7 @@ class Residual(nn.Module):
 
 
 class DiT(Network):
-    """`depth` layers over the `patch` × `patch` tokens of images of `shape` (C, H, W)."""
+    """`depth` layers over the patches of series, images or volumes of `shape` (C, ...)."""
 
     def __init__(
         self,
@@ -48,10 +48,10 @@ class DiT(Network):
         require_count("network.width", width, 2)
         require_count("network.depth", depth, most=1000)
         self.patches = Patches(shape, patch)
-        folded, rows, columns = self.patches.shape
+        folded = self.patches.channels
         self.embedding = Embedding(width, width, classes, spans)
-        self.first = nn.Linear(folded + given_shape[0] * patch**2, width)
-        self.position = nn.Parameter(0.2 * torch.randn(rows * columns, width))
+        self.first = nn.Linear(folded + given_shape[0] * self.patches.volume, width)
+        self.position = nn.Parameter(0.2 * torch.randn(self.patches.count, width))
         self.layers = nn.ModuleList()
         for _ in range(depth):
             mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
@@ -73,4 +73,4 @@ class DiT(Network):
         for layer in self.layers:
             h = layer(h, embedding)
         h = self.last(modulate(h, *self.controls(embedding).chunk(2, -1)))
-        return self.patches.unfold(h.mT.unflatten(2, self.patches.shape[1:]))
+        return self.patches.unfold(h.mT.unflatten(2, self.patches.grid))

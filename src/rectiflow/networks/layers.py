@@ -1,5 +1,6 @@
-"""Layers that the image networks share."""
+"""Layers that the networks for series, images and volumes share."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -11,22 +12,31 @@ from rectiflow.networks.embedding import zeroed
 
 
 class Patches(nn.Module):
-    """Folds each size × size patch of an image into channels, and back."""
+    """Folds each patch of `size` along every axis into channels, and back."""
 
     def __init__(self, shape: Sequence[int], size: int) -> None:
         super().__init__()
-        require(len(shape) == 3, f"This network takes images, not shape {shape}: use network=mlp.")
+        require(
+            2 <= len(shape) <= 4,
+            "This network takes channels along one, two or three axes, and not points of shape"
+            f" {shape}: use network=residual, or data=table for rows.",
+        )
         require_count("network.patch", size, most=1024)
-        self.size, self.height, self.width = size, shape[1], shape[2]
-        self.shape = (shape[0] * size**2, -(-self.height // size), -(-self.width // size))
+        self.size, self.sides, self.axes = size, [*shape[1:]], len(shape) - 1
+        self.volume, self.grid = size**self.axes, [-(-side // size) for side in self.sides]
+        self.channels, self.count = shape[0] * self.volume, math.prod(self.grid)
 
     def fold(self, x: Tensor, given: Tensor | None = None) -> Tensor:
         x = x if given is None else torch.cat([x, given], 1)
-        padding = (0, -self.width % self.size, 0, -self.height % self.size)
-        return F.pixel_unshuffle(F.pad(x, padding), self.size)
+        x = F.pad(x, [k for side in self.sides[::-1] for k in (0, -side % self.size)])
+        x = x.reshape(*x.shape[:2], *(k for side in self.grid for k in (side, self.size)))
+        return x.permute(0, 1, *range(3, x.ndim, 2), *range(2, x.ndim, 2)).flatten(1, self.axes + 1)
 
     def unfold(self, x: Tensor) -> Tensor:
-        return F.pixel_shuffle(x, self.size)[..., : self.height, : self.width]
+        x = x.unflatten(1, (-1, *[self.size] * self.axes))
+        x = x.permute(0, 1, *(2 + i + k for i in range(self.axes) for k in (self.axes, 0)))
+        x = x.reshape(*x.shape[:2], *(side * self.size for side in self.grid))
+        return x[(..., *map(slice, self.sides))]
 
 
 class Dropout(nn.Dropout):

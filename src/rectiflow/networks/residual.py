@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rectiflow.errors import require_count, require_number
 from rectiflow.networks.base import Network
+from rectiflow.networks.columns import WIDTH, ColumnEncoder
 from rectiflow.networks.embedding import zeroed
 
 CLOCK = 16  # Features of the time.
@@ -31,6 +32,7 @@ class Residual(Network):
 
     Places on a map have detail at every scale. For them it also sees `waves` random plane waves, of
     up to `sharpest` radians a unit, each of which fades in once the noise is finer than it.
+    The first `attended` features of `given` pass through `attention` layers of their own.
     """
 
     rates: Tensor
@@ -46,6 +48,8 @@ class Residual(Network):
         waves: int = 0,
         sharpest: float = 100.0,
         given_shape: Sequence[int] = (0,),
+        attended: int = 0,
+        attention: int = 3,
     ) -> None:
         super().__init__()
         require_count("network.width", width)
@@ -57,7 +61,11 @@ class Residual(Network):
         self.register_buffer("rates", torch.linspace(1, 16, CLOCK // 2), persistent=False)
         lengths = torch.logspace(0.3, math.log10(sharpest), waves)
         self.register_buffer("directions", F.normalize(torch.randn(size, waves), dim=0) * lengths)
-        self.first = nn.Linear(size + CLOCK + 2 * waves + math.prod(given_shape), width)
+        require_count("network.attention", attention, 0, 100)
+        self.attended = attended if attention else 0
+        self.encoder = ColumnEncoder(attended, attention) if self.attended else None
+        known = math.prod(given_shape) + (WIDTH - attended if self.attended else 0)
+        self.first = nn.Linear(size + CLOCK + 2 * waves + known, width)
         self.label = nn.Embedding(classes + 1, width) if classes else None
         self.span = zeroed(nn.Linear(1, width, bias=False)) if spans else None
         self.blocks = nn.ModuleList(Block(width) for _ in range(depth))
@@ -71,6 +79,9 @@ class Residual(Network):
         span: Tensor | None = None,
         given: Tensor | None = None,
     ) -> Tensor:
+        if self.encoder is not None and given is not None:
+            numbers, rest = given.tensor_split([self.attended], 1)
+            given = torch.cat([self.encoder(numbers), rest], 1)
         flat, left = x.flatten(1), 1 + NEAREST - t[:, None]
         phase = (left + left.log() / -math.log(NEAREST)) / 2 * self.rates
         clock = torch.cat([phase.sin(), phase.cos()], 1)

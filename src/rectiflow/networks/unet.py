@@ -1,6 +1,7 @@
 """A U-Net in the layout of Ho et al., arXiv 2006.11239."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -12,8 +13,17 @@ from rectiflow.networks.embedding import Embedding, zeroed
 from rectiflow.networks.layers import Attention, Dropout, Patches
 
 
-def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+def convolution(axes: int, inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Module:
+    return (nn.Conv1d, nn.Conv2d, nn.Conv3d)[axes - 1](inputs, outputs, size, stride, size // 2)
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def everywhere(values: Tensor, like: Tensor) -> Tensor:
+    """Values of shape (n, C), to broadcast along the axes of `like`."""
+    return values[(..., *[None] * (like.ndim - 2))]
 
 
 class Norm(nn.LayerNorm):
@@ -28,19 +38,22 @@ class Norm(nn.LayerNorm):
 class Block(nn.Module):
     """Two convolutions around the conditioning, as a residual; then optional attention."""
 
-    def __init__(self, inputs: int, outputs: int, width: int, dropout: float, attend: bool) -> None:
+    def __init__(
+        self, axes: int, inputs: int, outputs: int, width: int, dropout: float, attend: bool
+    ) -> None:
         super().__init__()
-        self.first = nn.Sequential(Norm(inputs), nn.SiLU(), convolution(inputs, outputs))
+        conv = partial(convolution, axes)
+        self.first = nn.Sequential(Norm(inputs), nn.SiLU(), conv(inputs, outputs))
         self.condition = nn.Linear(width, outputs)
         self.second = nn.Sequential(
-            Norm(outputs), nn.SiLU(), Dropout(dropout), zeroed(convolution(outputs, outputs))
+            Norm(outputs), nn.SiLU(), Dropout(dropout), zeroed(conv(outputs, outputs))
         )
-        self.skip = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
+        self.skip = nn.Identity() if inputs == outputs else conv(inputs, outputs, size=1)
         self.norm = Norm(outputs) if attend else nn.Identity()
         self.attention = Attention(outputs) if attend else None
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        h = self.second(self.first(x) + self.condition(embedding)[..., None, None])
+        h = self.second(self.first(x) + everywhere(self.condition(embedding), x))
         out: Tensor = self.skip(x) + h
         if self.attention is not None:
             out = out + self.attention(self.norm(out).flatten(2).mT).mT.view(out.shape)
@@ -48,10 +61,11 @@ class Block(nn.Module):
 
 
 class UNet(Network):
-    """For images of `shape` (C, H, W). Each of `channels` is a level, at half the last one's size.
+    """For series, images or volumes, of `shape` (C, L), (C, H, W) or (C, D, H, W).
 
-    `attention` lists the levels that attend, counted from 0; the middle always does. A `patch`
-    above 1 folds pixels into channels first, which cuts the work by about its square.
+    Each of `channels` is a level, at half the last one's size. `attention` lists the levels that
+    attend, counted from 0; the middle always does. A `patch` above 1 folds neighbours into channels
+    first, which cuts the work by about their number.
     """
 
     def __init__(
@@ -71,32 +85,35 @@ class UNet(Network):
         levels = range(len(channels))
         require(set(attention) <= set(levels), f"network.attention lists levels of {[*levels]}.")
         self.patches = Patches(shape, patch)
-        width, folded = 4 * channels[0], self.patches.shape[0]
+        width, folded, axes = 4 * channels[0], self.patches.channels, self.patches.axes
+        conv, block = partial(convolution, axes), partial(Block, axes)
         self.embedding = Embedding(channels[0], width, classes, spans)
-        self.first = convolution(folded + given_shape[0] * patch**2, channels[0])
+        self.first = conv(folded + given_shape[0] * self.patches.volume, channels[0])
 
         skips = [channels[0]]
         self.down = nn.ModuleList()
         for level, c in enumerate(channels):
             if level:
-                self.down.append(convolution(skips[-1], skips[-1], stride=2))
+                self.down.append(conv(skips[-1], skips[-1], stride=2))
                 skips.append(skips[-1])
             for _ in range(blocks):
-                self.down.append(Block(skips[-1], c, width, dropout, level in attention))
+                self.down.append(block(skips[-1], c, width, dropout, level in attention))
                 skips.append(c)
 
         now = channels[-1]
-        self.middle = nn.ModuleList(Block(now, now, width, dropout, a) for a in (True, False))
+        self.middle = nn.ModuleList(block(now, now, width, dropout, a) for a in (True, False))
         self.up = nn.ModuleList()
         for level, c in reversed(list(enumerate(channels))):
             for _ in range(blocks + 1):
-                self.up.append(Block(now + skips.pop(), c, width, dropout, level in attention))
+                self.up.append(block(now + skips.pop(), c, width, dropout, level in attention))
                 now = c
             if level:
-                self.up.append(convolution(c, c))
-        self.last = nn.Sequential(Norm(now), nn.SiLU(), zeroed(convolution(now, folded)))
+                self.up.append(conv(c, c))
+        self.last = nn.Sequential(Norm(now), nn.SiLU(), zeroed(conv(now, folded)))
         self.gains = zeroed(nn.Linear(width, 2))
-        self.to(memory_format=torch.channels_last)
+        for kernel in self.parameters():
+            if kernel.ndim > 3:
+                kernel.data = channels_last(kernel.data)
 
     def forward(
         self,
@@ -107,7 +124,7 @@ class UNet(Network):
         given: Tensor | None = None,
     ) -> Tensor:
         embedding = self.embedding(t, label, span)
-        h = self.first(self.patches.fold(x, given).contiguous(memory_format=torch.channels_last))
+        h = self.first(channels_last(self.patches.fold(x, given)))
         skips = [h]
         for layer in self.down:
             h = layer(h, embedding) if isinstance(layer, Block) else layer(h)
@@ -120,5 +137,5 @@ class UNet(Network):
             else:
                 h = layer(F.interpolate(h, skips[-1].shape[2:]))
         # Near the data, flat regions need the input back with a gain that depends sharply on t.
-        gain, skip = self.gains(embedding).to(x.dtype)[..., None, None].chunk(2, 1)
+        gain, skip = everywhere(self.gains(embedding).to(x.dtype), x).chunk(2, 1)
         return torch.addcmul(skip * x, 1 + gain, self.patches.unfold(self.last(h)))

@@ -32,6 +32,7 @@ PICTURES = {
     "samples_8": "8 steps",
     "samples_many": "many steps",
     "columns": "each column: real in grey, generated in blue",
+    "spectrum": "each channel's spectrum: real in grey, generated in blue",
     "map": "generated places, over the real ones",
     "ranks": "the truth's rank among its samples: level if they are calibrated",
     "answers": "from the top: what was given, four samples, and the truth",
@@ -115,7 +116,7 @@ def write_report(run: Run) -> None:
             "Seconds add up pairs and training. The floor is real data against real data.",
             *(
                 f"Round {round_label(e)} keeps the weights of step {e['kept_step']:,}, where its"
-                " held-out loss was lowest."
+                " validation loss was lowest."
                 for e in entries
                 if e.get("kept_step", e["steps"]) != e["steps"]
             ),

@@ -17,6 +17,7 @@ from rectiflow.errors import Refused, require
 from rectiflow.files import replacing, write
 from rectiflow.flows import DataSpec
 from rectiflow.limits import require_disk
+from rectiflow.reports.array_pictures import array_picture
 from rectiflow.reports.pictures import image_grid, scatter
 from rectiflow.reports.text import spreadsheet_text
 
@@ -41,13 +42,27 @@ def as_text(cells: Any, column: dict[str, Any]) -> list[Any]:
     return cells.tolist()  # type: ignore[no-any-return]
 
 
+def image_file(image: Tensor, white: float | None) -> tuple[str, bytes]:
+    """The suffix and content of a file at the depth of the user's own, from (C, H, W)."""
+    if not white:
+        return ".png", image_grid(to_bytes(image[None]).numpy())
+    import imagecodecs
+
+    levels = ((image.double() + 1) / 2 * white).movedim(0, -1).squeeze(2).contiguous().numpy()
+    if 1 < white < 2**16:
+        return ".png", bytes(imagecodecs.png_encode(levels.round().astype("uint16")))
+    levels = levels.astype("float32") if white == 1 else levels.round().astype("uint32")
+    return ".tif", bytes(imagecodecs.tiff_encode(levels))
+
+
 def exporter(
     out: Path, n: int, spec: DataSpec, names: list[str] | None
 ) -> Callable[[Iterable[Chunk]], None]:
     """The writer that suits `out`. A bad choice is refused here, before any sampling."""
     shape, columns, label = spec.value_shape, spec.columns, spec.label or "label"
     images, suffix = spec.codec.images, out.suffix.lower()
-    size = {".csv": 18, ".npy": 8 if columns else 4}.get(suffix, 1) * math.prod(shape)
+    size = {".csv": 18, ".npy": 8 if columns else 4}.get(suffix, 2 if spec.codec.white else 1)
+    size *= math.prod(shape)
     require_disk(f"{n:,} samples", n * size, out, "Lower n, or put them elsewhere.")
 
     def npy(chunks: Iterable[Chunk]) -> None:
@@ -72,19 +87,19 @@ def exporter(
 
     def picture(chunks: Iterable[Chunk]) -> None:
         values = torch.cat([chunk.values for chunk in chunks])
-        write(
-            out,
-            image_grid(to_bytes(values).numpy()) if images else scatter(values.flatten(1).numpy()),
-        )
+        if images:
+            return write(out, image_grid(to_bytes(values).numpy()))
+        write(out, (scatter if len(shape) == 1 else array_picture)(values.numpy()))
 
     def folder(chunks: Iterable[Chunk]) -> None:
         # The whole name is kept, so that a.jpg and a.png cannot meet.
-        stems = iter(names) if names else (f"{i:06d}.png" for i in count())
+        stems = iter(names) if names else (f"{i:06d}" for i in count())
         for chunk in chunks:
-            for image, name in zip(to_bytes(chunk.values).numpy(), stems, strict=False):
-                file = out / (name if name.lower().endswith(".png") else f"{name}.png")
+            for image, name in zip(chunk.values, stems, strict=False):
+                ending, content = image_file(image, spec.codec.white)
+                file = out / (name if name.lower().endswith(ending) else name + ending)
                 file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_bytes(image_grid(image[None]))
+                file.write_bytes(content)
 
     if suffix == ".npy":
         return npy

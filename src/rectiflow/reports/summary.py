@@ -18,6 +18,7 @@ TRAILING = (
     "copies",
     *("conditional_nll", "crps", "coverage_90", "calibration_error", "rmse", "spread"),
     *("w1", "w1_floor", "w1_left_out", "w1_previous", "w1_ot_interpolant"),
+    *("spectrum_error", "spectrum_error_floor"),
     "label_accuracy_many",
     "nll",
     "bits_per_dimension",

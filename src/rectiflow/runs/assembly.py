@@ -114,7 +114,11 @@ def new_space(run: Run, data: DataSpec) -> Space:
 
 
 def new_model(run: Run, stage: Stage, specs: Specs, device: torch.device) -> VelocityModel:
-    settings, averages = run.settings, stage_objective(run, stage).averages
+    settings, objective = run.settings, stage_objective(run, stage)
+    averages, lead = (
+        objective.averages,
+        objective.lead if stage.number == 2 and stage.distilled_steps == 1 else 0,
+    )
     conditioning = new_conditioning(run, specs.data)
     # A network is asked only for what this run uses, so a user's own need not support more.
     given = conditioning.network_settings() | {"spans": averages, "blueprint": specs.blueprint}
@@ -122,13 +126,14 @@ def new_model(run: Run, stage: Stage, specs: Specs, device: torch.device) -> Vel
     space = new_space(run, specs.data)
     with seeded(settings.seed, "weights"), within_memory():
         shape = space.network_shapes(specs.data.shape)[0]
-        network = run.build(settings.network, offer={"shape": shape}, **used)
+        offer = {"shape": shape, "attended": conditioning.attended}
+        network = run.build(settings.network, offer=offer, **used)
     path = run.build(stage.path, scheduler=run.build(stage.scheduler))
     prediction = run.build(settings.prediction)
     if isinstance(network, Pretrained):
         prediction = network.prediction(path, prediction, as_trained=stage.number == 1)
     bfloat16 = uses_bfloat16(settings.trainer.precision, specs.data.shape, device)
-    model = VelocityModel(network, path, prediction, space, conditioning, averages, bfloat16)
+    model = VelocityModel(network, path, prediction, space, conditioning, averages, bfloat16, lead)
     model.precondition(specs.data, specs.source)
     return model.to(device)
 
@@ -166,6 +171,7 @@ def assemble(run: Run, stage: Stage, specs: Specs, model: VelocityModel, source:
         traits=traits,
         source_data=specs.source,
         guidance=guidance,
+        autoguidance=settings.autoguidance if model.early else 1.0,
         sampling_path=sampling_path,
         batch_size=settings.evaluation.batch_size or default_batch(specs.data.shape, model),
         run=run.path,
@@ -174,7 +180,7 @@ def assemble(run: Run, stage: Stage, specs: Specs, model: VelocityModel, source:
 
 def default_batch(shape: list[int], model: VelocityModel) -> int:
     """A processor is fastest on a large image network when the activations fit in its cache."""
-    work = sum(weight.numel() for weight in model.parameters()) * math.prod(shape)
+    work = sum(weight.numel() for weight in model.network.parameters()) * math.prod(shape)
     return 32 if len(shape) > 2 and work > 4e9 and model.mean.is_cpu else 2**31
 
 
@@ -198,4 +204,7 @@ def load_flow(run: Run, stage: Stage, device: torch.device | str = "cpu") -> Flo
     model = new_model(run, stage, specs, torch.device(device)).eval().requires_grad_(False)
     with reading(file):
         model.network.load_state_dict(load_file(file))
+    if run.settings.autoguidance != 1 and (file := run.file("early.safetensors", stage)).exists():
+        with reading(file):
+            model.remember(load_file(file))
     return assemble(run, stage, specs, model, stored_source(run, specs, model))

@@ -31,6 +31,7 @@ class Transport(nn.Module):
             "Categories and gaps are drawn at random, and a graph has no noise: use out=FOLDER.",
         )
         require(not flow.data.given, "A graph takes no given values: use out=FOLDER.")
+        require(not flow.data.codec.operations, "A graph holds no autoencoder: use out=FOLDER.")
         require(not flow.sampling_path, "A graph keeps its scheduler: leave scheduler out.")
         self.model = copy.deepcopy(flow.model).cpu().eval().requires_grad_(False)
         self.model.autocast = False

@@ -1,6 +1,7 @@
 """Reading run folders of format 1. Each function leaves newer content as it is."""
 
 import json
+import re
 from hashlib import sha256
 from typing import Any
 
@@ -16,7 +17,21 @@ TRAINER_KEYS = {"devices", "accelerator", "precision", "compile", "cuda_graph", 
 TRAINER_KEYS |= {"accumulate", "log_every", "checkpoint_seconds"}
 
 
+def with_size(metric: str, config: Any) -> str:
+    """DINOv2's scores are now named by the model's size."""
+    size = re.search(r"(small|base|large|giant)$", str(config["features"].get("name")))
+    return re.sub(r"_dinov2(?=_(\d+|many|floor)$)", f"_dinov2_{size[1] if size else 'own'}", metric)
+
+
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
+    if "autoguidance" in config:
+        return config
+    config["autoguidance"] = 1.0
+    config["distill"] |= {
+        "objective": "pairs",
+        "matching": {"_target_": "rectiflow.flows.Matching"},
+    }
+    config["metric"] = config["metric"] and with_size(config["metric"], config)
     if "keep" in config:
         return config
     config |= {group: {"_target_": target} for group, (_, target) in NEW_GROUPS.items()}
@@ -28,6 +43,8 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     for end in ("data", "source"):  # Every column was a number, and every spelling a class.
         if config[end].get("_target_") == "rectiflow.data.table.TableFile":
             config[end]["kinds"] = "number"
+        elif config[end].get("_target_") == "rectiflow.data.folder.Folder":
+            config[end]["bits"] = 8
     if config["logger"].get("_target_") == "rectiflow.training.journal.Logger":
         config["logger"] = {}
     return config
@@ -48,6 +65,8 @@ def migrate_results(results: dict[str, Any], config: Any, specs: Any) -> dict[st
         names = []
     for entry in results["rounds"]:
         entry.setdefault("pictures", names)
+        for part in ("metrics", "protocols"):
+            entry[part] = {with_size(name, config): v for name, v in entry[part].items()}
     if specs.exists() and not results["data"]:
         stored = read_json(specs)
         ends = [

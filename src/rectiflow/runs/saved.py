@@ -41,6 +41,10 @@ def load_saved(folder: Path, device: str, trust: bool, network: nn.Module | None
     model.precondition(data, source)
     with reading(file := folder / "weights.safetensors"):
         model.network.load_state_dict(load_file(file))
+    model.lead, auto = stored.get("lead", 0.0), stored.get("autoguidance", 1.0)
+    if auto != 1:
+        with reading(file := folder / "early.safetensors"):
+            model.remember(load_file(file))
     model.to(device).eval().requires_grad_(False)
     more = {"guidance": stored["guidance"], "batch_size": default_batch(data.shape, model)}
-    return Flow(model, data, source_data=source, **parts, **more)
+    return Flow(model, data, source_data=source, autoguidance=auto, **parts, **more)

@@ -19,7 +19,8 @@ class Stage:
     objective: Part
     objective_offer: Part = field(default_factory=dict)  # Settings that it may or may not take.
     lr_scale: float = 1.0
-    pairs: int = 0  # How many the stage before makes for it. That also gives its first weights.
+    pairs: int = 0  # How many the stage before makes for it.
+    taught: bool = False  # Whether its objective consults round 1 as it trains, on real data.
     held_guidance: float = 1.0  # What those pairs hold.
     distilled_steps: int | None = None
 
@@ -59,7 +60,16 @@ def stages(settings: Settings) -> list[Stage]:
             objective=reflow.objective or settings.objective,
             objective_offer={"huber": reflow.huber},
         )
-    if distill.k:
+    if distill.objective == "matching":
+        add(
+            steps=distill.steps,
+            time={"_target_": "rectiflow.flows.Uniform"},
+            objective=distill.matching,
+            objective_offer={"k": distill.k},
+            taught=True,
+            distilled_steps=distill.k,
+        )
+    elif distill.k:
         add(
             steps=distill.steps,
             pairs=distill.pairs,

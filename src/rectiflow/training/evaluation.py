@@ -6,7 +6,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from rectiflow.config.parts import Part
+from rectiflow.config.parts import Part, in_full
 from rectiflow.data.points import Dataset
 from rectiflow.files import read_json
 from rectiflow.flows import Flow
@@ -18,16 +18,18 @@ from rectiflow.training.inputs import RunData
 from rectiflow.training.world import World
 
 
-def prepared_probes(inputs: RunData, world: World, *more: Part | None) -> list[Probe]:
+def prepared_probes(inputs: RunData, world: World, **more: Part | None) -> dict[str, Probe]:
     run, settings = inputs.run, inputs.run.settings
 
     def features(dataset: Dataset) -> Any:
         return run.build(settings.features, offer={"dataset": dataset, "trusted": run.trusted})
 
-    offer = {"features": features, "reference": settings.evaluation.reference}
-    built = [run.build(node, offer=offer) for node in [*settings.callbacks.values(), *more] if node]
-    probes = [callback for callback in built if isinstance(callback, Probe)]
-    for probe in probes:
+    offer = {"features": features, "reference": in_full(settings.evaluation.reference)}
+    built = {
+        k: run.build(node, offer=offer) for k, node in (settings.callbacks | more).items() if node
+    }
+    probes = {name: callback for name, callback in built.items() if isinstance(callback, Probe)}
+    for probe in probes.values():
         probe.quick = probe.quick if settings.evaluation.during else 0
         probe.prepare(inputs.data.dataset, world)
     return probes
@@ -37,7 +39,7 @@ def new_evaluation(
     inputs: RunData, stage: Stage, flow: Flow, world: World, folder: Path, final: bool
 ) -> Evaluation:
     run = inputs.run
-    if stage.pairs:
+    if stage.number > 1:
         paired = run.file("held_out_pairs.npy", stage).exists()
     else:
         paired = not inputs.coupling.whole  # That exists only for the training points.
@@ -94,7 +96,7 @@ def evaluate(folder: str, trust: bool, config: Any, rounds: list[str], out: str)
     for stage in stages:
         load_flow(run, stage)  # Refuse an impossible choice before scoring anything.
     inputs = RunData.load(run, world)
-    probes = prepared_probes(inputs, world, run.settings.likelihood)
+    probes = [*prepared_probes(inputs, world, likelihood=run.settings.likelihood).values()]
     entries = [evaluate_stage(inputs, stage, probes, world, Path(out))[0] for stage in stages]
     if world.leads:
         Run(Path(out), run.config).record(rounds=entries, status="finished")

@@ -29,7 +29,7 @@ from rectiflow.training.callbacks import Evaluation, Probe
 from rectiflow.training.checkpoints import Checkpoints
 from rectiflow.training.evaluation import new_evaluation
 from rectiflow.training.inputs import RunData
-from rectiflow.training.keeping import KeepBest
+from rectiflow.training.keeping import KeepBest, KeepEarly
 from rectiflow.training.loggers import Follow, RunLog
 from rectiflow.training.module import FlowMatching
 from rectiflow.training.preparation import (
@@ -73,7 +73,7 @@ class Fit:
         should_compile(run, stage, flow)
         run.build(stage.time)
         run.build(run.settings.optimizer, flow.model.parameters())
-        if not stage.pairs:
+        if stage.number == 1:
             first_weights(run, stage, flow.model)
         x, condition, _ = flow.start(("rehearsal",), 0, 2)
         with torch.no_grad():
@@ -111,12 +111,17 @@ class Fit:
         settings, world, found = self.run.settings, self.world, []
         n = max(min(4 * settings.batch_size, 2048), 64, world.size)
         size = max(settings.batch_size // world.size // settings.trainer.accumulate, 64)
-        held_out = self.inputs.pairs(self.stage, held_out=True)
+        # Sets are compared whole, and not with the held-out points, which the scores are against.
+        pooled = module.objective.pooled
+        held_out = training if pooled else self.inputs.pairs(self.stage, held_out=True)
+        objective = module.objective if pooled else CFM()
         for name, pairs in [("val/loss", held_out), ("val/train_loss", training)]:
             generator = stream(settings.seed, name, self.stage.number)
             rows = torch.randperm(len(pairs), generator=generator)[torch.arange(n) % len(pairs)]
-            batch = CFM().draw(module.model, pairs.of_rows(rows, generator), module.time, generator)
-            own = torch.arange(world.rank, n, world.size).split(size)
+            batch = objective.draw(
+                module.model, pairs.of_rows(rows, generator), module.time, generator
+            )
+            own = (slice(n),) if pooled else torch.arange(world.rank, n, world.size).split(size)
             found += [MicroBatch(batch.rows(i), name=name) for i in own]
         return Checks(found)
 
@@ -127,7 +132,7 @@ class Fit:
         first_weights(run, stage, self.flow.model)
         module = new_module(run, stage, self.flow)
         if stage.steps == 0:  # A pretrained network, as it is.
-            return self.conclude(module, None, 0.0)
+            return self.conclude(module, None, KeepEarly(), 0.0)
         budget.start()
         if not stage.pairs and self.inputs.coupling.whole:
             self.inputs.fit_coupling(self.flow.model.conditioning)
@@ -137,7 +142,7 @@ class Fit:
         saver = Checkpoints(
             file, stage.title, settings.trainer.checkpoint_seconds, world, budget, batches, named
         )
-        keeper = KeepBest(auto=settings.keep == "auto")
+        keeper, early = KeepBest(auto=settings.keep == "auto"), KeepEarly()
 
         @contextmanager
         def quick(trainer: Trainer) -> Iterator[Evaluation]:
@@ -156,11 +161,14 @@ class Fit:
             callbacks.insert(2, WeightAverage(settings.ema))
         callbacks += [probe for probe in probes if probe.quick and probe.during]
         callbacks += [] if settings.keep == "last" else [keeper]
+        from_scratch = not (settings.init_from or self.inputs.specs.blueprint or stage.number > 1)
+        callbacks += [early] if from_scratch and settings.autoguidance != 1 else []
         callbacks += (
             [] if any(isinstance(c, ProgressBar) for c in callbacks) else [Bar(stage.title)]
         )
         # Nothing can be memorised within one pass over the data, so checks need be no closer.
         interval = min(len(pairs) // settings.batch_size, (stage.steps or 4000) // 4)
+        interval = (stage.steps or 2000) // 10 if stage.taught else interval
         checked = (stage.steps or math.inf) >= LEAST_CHECK_INTERVAL or bool(named)
         trainer = new_trainer(
             run,
@@ -179,27 +187,32 @@ class Fit:
             checks = self.validation(module, pairs) if checked else None
             trainer.fit(module, batches, checks, ckpt_path=file if file.exists() else None)
         saver.check(module)
-        self.conclude(module, keeper, budget.read())
+        self.conclude(module, keeper, early, budget.read())
         saver.save(trainer, module)
         for probe in probes:  # They outlive the stage, and must not keep its optimiser alive.
             probe.watch(0, None)
 
-    def conclude(self, module: FlowMatching, keeper: KeepBest | None, seconds: float) -> None:
+    def conclude(
+        self, module: FlowMatching, keeper: KeepBest | None, early: KeepEarly, seconds: float
+    ) -> None:
         """Write the weights, whose presence marks the stage as trained."""
         stage, steps = self.stage, module.step
         weights, kept = module.average.network.state_dict(), steps
         if keeper and keeper.preferred:
             weights, kept = keeper.weights, keeper.step
         if kept < steps:
+            judge = "the distance to the data" if module.objective.pooled else "held-out loss"
             note(
                 f"{stage.title.capitalize()} ended at step {steps:,}, and keeps the weights of step"
-                f" {kept:,}, where held-out loss was lowest. keep=last would keep the last."
+                f" {kept:,}, where {judge} was lowest. keep=last would keep the last."
             )
         elif steps < (stage.steps or 0):
             note(f"{stage.title.capitalize()} stopped after {steps:,} of {stage.steps:,} steps.")
         if self.world.leads:
             record = {"seconds": seconds, "steps": steps, "kept_step": kept}
             write_json(self.run.file("training.json", stage), record)
+            if early.weights and 2 * early.step <= kept:
+                write(self.run.file("early.safetensors", stage), weights_file(early.weights))
             write(self.run.file("weights.safetensors", stage), weights_file(weights))
         self.world.barrier()
 

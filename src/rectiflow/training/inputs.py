@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save
 from torch import Generator
 
+from rectiflow.data.latents import encoded
 from rectiflow.data.module import FlowData
 from rectiflow.data.pairs import CoupledPairs, PairSource, StoredPairs
 from rectiflow.data.points import Dataset, Points
@@ -242,6 +243,14 @@ class RunData:
         self.coupling.state = read_tensors(file)
 
 
+def adopt(module: FlowData, dataset: Dataset) -> Dataset:
+    if dataset.train.codec.operations:
+        require(not module.sampled, "A stream cannot be encoded ahead: use data=folder.")
+        dataset, module.flip = encoded(dataset, module.flip), False
+    module.dataset = dataset
+    return dataset
+
+
 def loaded(
     module: FlowData, end: str, codec: Codec | None, space: Space, known: DataSpec | None, own: bool
 ) -> DataSpec:
@@ -255,8 +264,7 @@ def loaded(
         require(
             numeric or not codec, "Categories and gaps need the table's own codec: leave codec out."
         )
-        module.dataset = replace(module.dataset, codec=codec)
-        return module.dataset.spec(space)
+        return adopt(module, replace(module.dataset, codec=codec)).spec(space)
     different = (
         f"The {end} is not what this run was trained on. Point {end}.path at the original, or start"
         " a new run."
@@ -270,8 +278,7 @@ def loaded(
         else f"The init_from run's {end} has shape {known.value_shape} and columns {known.columns},"
         f" and this one's {shape} and {columns}. They must match.",
     )
-    module.dataset = module.dataset.in_units_of(known)
-    spec = module.dataset.spec(space)
+    spec = adopt(module, module.dataset.in_units_of(known)).spec(space)
     if not own:
         require(spec.times == known.times, "The init_from run has other snapshots' times.")
         return replace(known, classes=spec.classes, label=spec.label, fingerprint=spec.fingerprint)

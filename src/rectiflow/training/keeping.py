@@ -1,4 +1,4 @@
-"""Which weights a stage ends with."""
+"""Which weights a stage ends with, and the early ones that guide them."""
 
 import math
 from typing import Any
@@ -8,6 +8,31 @@ from torch import Tensor
 
 # Held-out loss has turned once it stands this far above its best, at this many checks in a row.
 RISE, PATIENCE = 0.02, 3
+DRIFT = 0.3  # The same for a distance between sets, which is noisier.
+EARLY = 1 / 8
+
+
+def averaged_weights(module: Any) -> dict[str, Tensor]:
+    weights = module.average.network.state_dict()
+    return {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
+
+
+class KeepEarly(Callback):
+    """Holds the averaged weights from an eighth of the way through."""
+
+    def __init__(self) -> None:
+        self.step = 0
+        self.weights: dict[str, Tensor] = {}
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if not self.weights and module.progress >= EARLY:
+            self.step, self.weights = trainer.global_step, averaged_weights(module)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"step": self.step, "weights": self.weights}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
 
 
 class KeepBest(Callback):
@@ -28,10 +53,14 @@ class KeepBest(Callback):
         loss, train_loss = (
             float(trainer.callback_metrics[k]) for k in ("val/loss", "val/train_loss")
         )
+        if pooled := module.objective.pooled:  # Both are then of training points.
+            loss = (loss + train_loss) / 2
         if loss < self.loss:
             self.loss, self.train_loss, self.step = loss, train_loss, trainer.global_step
-            weights = module.average.network.state_dict()
-            self.weights = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
+            self.weights = averaged_weights(module)
+        if pooled:  # A student that has drifted may yet come back.
+            self.rises = int(not loss <= (1 + DRIFT) * self.loss)
+            return
         risen = loss > (1 + RISE) * self.loss and train_loss < self.train_loss
         self.rises = self.rises + 1 if risen else 0
         trainer.should_stop |= self.auto and self.rises >= PATIENCE

@@ -101,6 +101,7 @@ class FlowMatching(LightningModule):
         own = {name: getattr(model, name) for name in ("path", "prediction", "space")}
         module = cls(model.network, conditioning=model.conditioning, **own, **parts)
         module.model.autocast = module.average.autocast = model.autocast
+        module.model.lead = module.average.lead = model.lead
         module.adopt(flow)
         return module
 
@@ -184,10 +185,11 @@ class FlowMatching(LightningModule):
             return
         drawn = isinstance(rows, MicroBatch)
         batch = rows.batch if drawn else self.draw(rows, flows.CFM(), "validation", batch_idx)
-        v = flows.ModelField(self.average, batch.condition, self.average.averages)(batch.x, batch.t)
-        loss = self.model.space.error(v, batch.target).mean()
+        loss = self.objective.judge(self.average, batch)
         name = rows.name if drawn else f"val/loss{f'_{dataloader_idx}' if dataloader_idx else ''}"
-        self.log(name, loss, True, sync_dist=True, add_dataloader_idx=False, batch_size=len(v))
+        self.log(
+            name, loss, True, sync_dist=True, add_dataloader_idx=False, batch_size=len(batch.x)
+        )
 
     def val_dataloader(self) -> NoBatches:
         return NoBatches()
@@ -214,7 +216,11 @@ class FlowMatching(LightningModule):
         self.stored_metrics = checkpoint.get("metrics", {})
 
     def configure_optimizers(self) -> Any:
-        trainer, optimizer = self.trainer, self.make_optimizer(self.parameters())
+        trainer, pace = self.trainer, self.objective.pace
+        optimizer = self.make_optimizer((self if pace == 1 else self.objective).parameters())
+        if pace != 1:
+            lr = pace * optimizer.param_groups[0]["lr"]
+            optimizer.add_param_group({"params": [*self.model.parameters()], "lr": lr})
         # Asking for an estimate starts the loader, which must wait until a checkpoint is restored.
         known = trainer.max_steps > 0 or trainer.max_epochs == -1
         steps = trainer.max_steps if known else trainer.estimated_stepping_batches

@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
@@ -12,8 +13,9 @@ from torch import nn
 from rectiflow.errors import Refused, require
 from rectiflow.flows import Flow, VelocityModel
 from rectiflow.flows.needs import SCORE, check
+from rectiflow.flows.randomness import seeded
 from rectiflow.limits import require_memory
-from rectiflow.runs.assembly import read_tensors, stage_objective
+from rectiflow.runs.assembly import load_flow, read_tensors, stage_objective
 from rectiflow.runs.folder import Run
 from rectiflow.runs.stages import Stage
 from rectiflow.training.module import FlowMatching
@@ -27,7 +29,7 @@ WORTH_COMPILING = {"cpu": 3e15, "cuda": 20_000}
 
 def first_weights(run: Run, stage: Stage, model: VelocityModel) -> None:
     """From the stage before, or from `init_from`. MeanFlow's extra input may come and go."""
-    if stage.pairs:
+    if stage.number > 1:
         file = run.file("weights.safetensors", run.stages[stage.number - 2])
     elif run.settings.init_from:
         file = run.file("initial.safetensors")
@@ -37,19 +39,30 @@ def first_weights(run: Run, stage: Stage, model: VelocityModel) -> None:
     for name in [*own, *weights]:
         fits = name in own and name in weights and own[name].shape == weights[name].shape
         # Only round 1 can be given another network, and a later one may gain any weight for spans.
-        if not (fits or "span" in name or stage.pairs):
+        if not (fits or "span" in name or stage.number > 1):
             raise Refused(
                 f"The init_from run's network differs at {name}. Leave network as it was."
             )
     model.network.load_state_dict(weights, strict=False)
 
 
+def teacher_of(run: Run, stage: Stage, earlier: Stage, device: torch.device) -> Flow:
+    """Real data does not invert to noise under guidance, so pairs that hold some go without."""
+    teacher = load_flow(run, earlier, device)
+    auto = 1.0 if stage.pairs and run.settings.reflow.real_share else teacher.autoguidance
+    return replace(teacher, sampling_path=None, guidance=stage.held_guidance, autoguidance=auto)
+
+
 def new_module(run: Run, stage: Stage, flow: Flow) -> FlowMatching:
     settings, bfloat16 = run.settings, flow.model.autocast
+    objective = stage_objective(run, stage)
+    if stage.taught:
+        with seeded(settings.seed, "objective", stage.number):
+            objective.learn_from(teacher_of(run, stage, run.stages[0], flow.device), flow)
     module = FlowMatching.around(
         flow,
         time=run.build(stage.time),
-        objective=stage_objective(run, stage),
+        objective=objective,
         optimizer=partial(run.build, settings.optimizer, offer={"bfloat16": bfloat16}),
         lr_schedule=LearningRate(
             settings.lr_schedule.warmup, settings.lr_schedule.decay, stage.lr_scale
@@ -75,6 +88,8 @@ def should_compile(run: Run, stage: Stage, flow: Flow) -> bool:
     require(
         kind == "cuda" or not trainer.cuda_graph, "trainer.cuda_graph=true needs one GPU or more."
     )
+    if stage.taught:  # torch compiles no gradient penalty.
+        return False
     if trainer.compile != "auto" or trainer.cuda_graph:
         require(
             trainer.compile or not trainer.cuda_graph, "trainer.cuda_graph needs trainer.compile."
@@ -88,10 +103,10 @@ def should_compile(run: Run, stage: Stage, flow: Flow) -> bool:
 
 def uses_posterior(run: Run, stage: Stage, flow: Flow) -> bool:
     wanted = run.settings.posterior_targets
-    if wanted is True and not stage.pairs:
+    if wanted is True and stage.number == 1:
         check("posterior_targets=true", SCORE, flow.traits.facts)
         require(not flow.data.given, "With data.condition, leave posterior_targets out.")
-    return flow.posterior_helps if wanted == "auto" else bool(wanted) and not stage.pairs
+    return flow.posterior_helps if wanted == "auto" else bool(wanted) and stage.number == 1
 
 
 def check_size(run: Run, flow: Flow, world: World) -> None:

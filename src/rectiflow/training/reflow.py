@@ -20,10 +20,10 @@ from rectiflow.flows import Flow
 from rectiflow.flows.conditions import rows_of
 from rectiflow.flows.sources import chunk_size
 from rectiflow.limits import require_disk
-from rectiflow.runs.assembly import load_flow
 from rectiflow.runs.folder import Run
 from rectiflow.runs.stages import Stage
 from rectiflow.training.inputs import RunData
+from rectiflow.training.preparation import teacher_of
 from rectiflow.training.world import World
 
 HELD_OUT_PAIRS = 1024
@@ -40,9 +40,8 @@ def require_space(run: Run, shape: list[int]) -> None:
 
 def make_pairs(inputs: RunData, stage: Stage, world: World) -> None:
     run, reflow = inputs.run, inputs.run.settings.reflow
-    teacher = load_flow(run, run.stages[stage.number - 2], world.device)
-    sampler = run.build(reflow.sampler)
-    teacher = replace(teacher, sampler=sampler, sampling_path=None, guidance=stage.held_guidance)
+    teacher = teacher_of(run, stage, run.stages[stage.number - 2], world.device)
+    teacher.sampler = run.build(reflow.sampler)
     for name, n in [("pairs", stage.pairs), ("held_out_pairs", -(-stage.pairs // 50))]:
         held_out = name != "pairs"
         generate_pairs(

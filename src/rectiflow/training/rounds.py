@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from lightning.pytorch.loggers import Logger
 
 from rectiflow.errors import require
-from rectiflow.flows import Need
+from rectiflow.flows import Flow, Need
 from rectiflow.flows.needs import ODE, SCORE, check
 from rectiflow.networks import Pretrained
 from rectiflow.reports.report import write_report
@@ -18,6 +18,7 @@ from rectiflow.reports.summary import QUALITY
 from rectiflow.runs.assembly import stage_objective
 from rectiflow.runs.folder import Run, locked
 from rectiflow.runs.stages import Stage
+from rectiflow.training.allowance import fit_to_run
 from rectiflow.training.callbacks import Probe
 from rectiflow.training.evaluation import evaluate_stage, prepared_probes
 from rectiflow.training.fitting import Fit, own_callbacks
@@ -43,8 +44,11 @@ def train(folder: str, trust: bool) -> None:
             run, world, [*own_callbacks(run).values()], logger=False, enable_progress_bar=True
         )
         with world.together():
-            rehearse(inputs, world)
-        probes = prepared_probes(inputs, world)
+            flow = rehearse(inputs, world)
+        named = prepared_probes(inputs, world)
+        fit_to_run(named, inputs, flow)
+        probes = [*named.values()]
+        del flow
         tracker = logger if isinstance(logger, Tracker) and world.leads else None
         log = RunLog(run.file("metrics.csv") if world.leads else None, tracker)
         with world.together():
@@ -76,8 +80,8 @@ def new_logger(run: Run, stage: Stage) -> Logger | Tracker | None:
     return logger
 
 
-def rehearse(inputs: RunData, world: World) -> None:
-    """Build every kind of stage once, so that nothing is refused after training has begun."""
+def rehearse(inputs: RunData, world: World) -> Flow:
+    """Build every kind of stage once, so that nothing is refused later, and return round 1."""
     run, settings, stages = inputs.run, inputs.run.settings, inputs.run.stages
     if settings.metric and (quality := QUALITY.fullmatch(settings.metric)):
         points = not inputs.data.dataset.images
@@ -87,6 +91,7 @@ def rehearse(inputs: RunData, world: World) -> None:
         fit = Fit(inputs, stage, world)
         flow, model = fit.flow, fit.flow.model
         if stage.number == 1:
+            first = flow
             for part, kind in [(model.path, "path"), (inputs.coupling, "coupling")]:
                 needs = part.needs  # type: ignore[attr-defined]
                 check(f"The {kind} {type(part).__name__}", needs, flow.traits.facts)
@@ -104,7 +109,10 @@ def rehearse(inputs: RunData, world: World) -> None:
             flow.traits.guidance_left(settings.reflow.guidance, model.conditioning.blank())
         objective = stage_objective(run, stage)
         check(f"The objective {type(objective).__name__}", objective.needs, flow.traits.facts)
+        if stage.taught:
+            check("distill.objective=matching", SCORE, first.traits.facts)
         fit.rehearse()
+    return first
 
 
 def begin(inputs: RunData, tracker: Tracker | None) -> None:

@@ -75,7 +75,7 @@ def sample(folder: str, trust: bool, config: Any, request: dict[str, Any]) -> No
         known = read_given(Path(asked.given), given, asked.reading)
         total = known.count * each
         files = known.files and [
-            f"{f}.{k}.png" if each > 1 else f for f in known.files for k in range(each)
+            f"{f}.{k}" if each > 1 else f for f in known.files for k in range(each)
         ]
     size, counts, shown = chunk_size(flow.shape), [], replace(end, label=flow.data.label)
     tabled = given and asked.out.lower().endswith(".csv")

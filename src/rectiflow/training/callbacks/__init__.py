@@ -7,6 +7,7 @@ from rectiflow.training.callbacks.posterior import Posterior
 from rectiflow.training.callbacks.probe import Evaluation, Probe, Score
 from rectiflow.training.callbacks.quality import FID, Wasserstein
 from rectiflow.training.callbacks.snapshots import SnapshotScores
+from rectiflow.training.callbacks.spectra import Spectrum
 from rectiflow.training.callbacks.tables import TableScores
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Probe",
     "Score",
     "SnapshotScores",
+    "Spectrum",
     "Straightness",
     "TableScores",
     "Wasserstein",

@@ -7,7 +7,7 @@ from rectiflow.errors import require_count
 from rectiflow.flows import Midpoint, Need, straightness
 from rectiflow.flows.conditions import Condition
 from rectiflow.metrics.wasserstein import wasserstein
-from rectiflow.training.callbacks.probe import Evaluation, Probe, Score
+from rectiflow.training.callbacks.probe import Costs, Evaluation, Probe, Score
 from rectiflow.training.callbacks.quality import MAX_W2_POINTS, real_points
 
 
@@ -19,6 +19,9 @@ class Straightness(Probe):
         require_count("callbacks.straightness.steps", steps, 2, 10**6)
         self.steps = steps
         self.optimal_cost: dict[int, float] = {}
+
+    def cost(self, costs: Costs) -> float:
+        return 2 * self.steps * costs.network
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         flow, held_out = evaluation.flow, evaluation.data.held_out

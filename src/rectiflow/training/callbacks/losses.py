@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from rectiflow.data.pairs import PairSource
-from rectiflow.flows import Batch, Identity, Need
+from rectiflow.flows import Batch, Codec, Identity, Need
 from rectiflow.flows.needs import LIKELIHOOD, SCORE
 from rectiflow.flows.randomness import stream
 from rectiflow.flows.sources import chunk_size
-from rectiflow.training.callbacks.probe import Evaluation, Probe, Score
+from rectiflow.training.callbacks.probe import Costs, Evaluation, Probe, Score
 
 
 def regression_error(
@@ -46,6 +46,9 @@ def problem(evaluation: Evaluation, *groups: str) -> dict[str, Any]:
 class HeldOutLoss(Probe):
     """The CFM loss on held-out data in round 1, and on held-out pairs after it."""
 
+    def cost(self, costs: Costs) -> float:
+        return costs.network
+
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         flow, pairs = evaluation.flow, evaluation.pairs
         if not pairs or Need.VELOCITY not in flow.traits.facts or flow.sampling_path:
@@ -74,13 +77,16 @@ class FieldError(Probe):
 class Likelihood(Probe):
     """Held-out NLL in nats in the data's own units or, for images, bits per dimension.
 
-    Images are dequantised uniformly, so the figure bounds that of the 8-bit pixels from above.
+    Images are dequantised uniformly, so the figure bounds that of the pixels from above.
     """
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         flow, held_out, images = evaluation.flow, evaluation.data.held_out, evaluation.data.images
-        if not flow.traits.facts >= {*LIKELIHOOD} or held_out.values.isnan().any():
+        lossy = type(flow.data.codec).log_determinant is Codec.log_determinant
+        if lossy or not flow.traits.facts >= {*LIKELIHOOD} or held_out.values.isnan().any():
             return {}
+        white = flow.data.codec.white or 255
+        levels = (65535 if white == 1 else white) / 2  # In a unit of [−1, 1].
         rows, conditioning = held_out.spread_over(n), flow.model.conditioning
         sampler, chunk = flow.backward_sampler, chunk_size(flow.shape) // 4
 
@@ -91,7 +97,7 @@ class Likelihood(Probe):
                 beside.get("given") if flow.data.given else conditioning.of_data(x, beside, None)
             )
             if images:
-                x += (torch.rand(x.shape, generator=stream(*evaluation.name, first)) - 0.5) / 127.5
+                x += (torch.rand(x.shape, generator=stream(*evaluation.name, first)) - 0.5) / levels
             with torch.inference_mode(False):
                 return -float(flow.log_prob(x.clone(), None, sampler, first, given).sum())
 
@@ -104,5 +110,5 @@ class Likelihood(Probe):
         protocol = evaluation.protocol(len(rows), sampler, **settings)
         if not images:
             return {"nll": Score(nll, protocol)}
-        bits = nll / math.prod(flow.data.value_shape) / math.log(2) + math.log2(127.5)
+        bits = nll / math.prod(flow.data.value_shape) / math.log(2) + math.log2(levels)
         return {"bits_per_dimension": Score(bits, protocol)}

@@ -1,6 +1,7 @@
 """Pictures of samples and trajectories."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from rectiflow.data.points import to_bytes
 from rectiflow.flows import Euler, Midpoint
 from rectiflow.flows.conditions import rows_of
 from rectiflow.flows.sources import chunk_size
+from rectiflow.reports.array_pictures import array_picture
 from rectiflow.reports.pictures import image_grid, scatter
 from rectiflow.training.callbacks.probe import Evaluation, Score
 from rectiflow.training.callbacks.quality import Quality, real_points
@@ -37,37 +39,42 @@ class Pictures(Quality):
         flow, images = evaluation.flow, evaluation.data.images
         if images and flow.examples and not (self.records or evaluation.data.public):
             return {}  # Samples are then likenesses of the user's own images.
-        n = min(n, 64 if images else chunk_size(flow.shape))
+        arrays = len(flow.shape) > 1 and not images
+        n = min(n, 64 if images else 4 if arrays else chunk_size(flow.shape))
         x0, condition, generator = flow.start(evaluation.name, 0, n)
         if "label" in condition and images:
             condition["label"] = torch.arange(n, device=x0.device) * len(flow.data.classes) // n
 
         def values(z: Tensor) -> Tensor:
-            x = flow.data.decode(z.cpu())
-            return x if images else x.flatten(1)
+            return flow.data.decode(z.cpu())
 
-        real = real_points(evaluation, min(n, len(evaluation.data.train)), evaluation.data.train)
-        data, shown = values(real).numpy(), self.records or evaluation.data.public
+        def over_data(x: Tensor, paths: Any = None) -> bytes:
+            train = evaluation.data.train
+            real = values(real_points(evaluation, min(n, len(train)), train))
+            return scatter(x.numpy(), real.numpy(), paths, self.records or evaluation.data.public)
+
         for name, sampler in evaluation.samplers(self.steps if evaluation.final else ()).items():
             x1 = values(flow.solve(x0, condition, generator, sampler)[0])
-            png = grid(x1) if images else scatter(x1.numpy(), data, records=shown)
+            png = grid(x1) if images else array_picture(x1.numpy()) if arrays else over_data(x1)
             evaluation.save_picture(f"samples_{name}", png)
         source = evaluation.source
         if (
             flow.data.times
+            or arrays
+            or (images and n < 8)
             or not evaluation.final
             or not (self.records or source is None or source.public)
         ):
             return {}
 
-        few, k = slice(8 if images else 192), flow.traits.distilled_steps
+        few, k = slice(n // 8 if images else 192), flow.traits.distilled_steps
         solver = Euler(k) if k else Midpoint(7 if images else 24)
         states = solver.trajectory(flow.field(rows_of(condition, few)), x0[few])
         paths = torch.stack([*map(values, states)])
         if images:
             png = grid(paths.transpose(0, 1).flatten(0, 1), len(paths))
         else:
-            png = scatter(paths[-1].numpy(), data, paths.numpy(), shown)
+            png = over_data(paths[-1], paths.numpy())
         evaluation.save_picture("trajectories", png)
         return {}
 

@@ -10,7 +10,7 @@ from rectiflow.flows.randomness import seed_of, stream
 from rectiflow.metrics import forecasts
 from rectiflow.reports.pictures import image_grid
 from rectiflow.reports.table_pictures import rank_grid
-from rectiflow.training.callbacks.probe import Evaluation, Probe, Score
+from rectiflow.training.callbacks.probe import Costs, Evaluation, Probe, Score
 
 IMAGE_DRAWS = 4
 
@@ -27,6 +27,9 @@ class Posterior(Probe):
         super().__init__(samples, quick)
         require_count("callbacks.posterior.draws", draws, 2, 1000)
         self.draws, self.records = draws, records
+
+    def cost(self, costs: Costs) -> float:
+        return IMAGE_DRAWS / 8 * costs.sampler
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         flow, held_out, images = evaluation.flow, evaluation.data.held_out, evaluation.data.images

@@ -31,6 +31,14 @@ class Score(NamedTuple):
     protocol: dict[str, Any]
 
 
+class Costs(NamedTuple):
+    """The floating-point operations of one point."""
+
+    network: float  # For one evaluation.
+    sampler: float  # For all of the flow's own sampler.
+    decoder: float
+
+
 @dataclass
 class Evaluation:
     """A flow under test. Its random streams are its own, so measuring never changes training."""
@@ -75,8 +83,11 @@ class Evaluation:
         if sampler:
             numbers = (f"{k}={v:g}" for k, v in vars(sampler).items() if isinstance(v, int | float))
             more["sampler"] = " ".join([type(sampler).__name__, *numbers])
+            sampled = "guidance" not in more
             if (guidance := more.pop("guidance", self.flow.guidance)) != 1:
                 more["guidance"] = guidance
+            elif sampled and self.flow.autoguidance != 1:
+                more["autoguidance"] = self.flow.autoguidance
             if self.flow.sampling_path:
                 more["scheduler"] = type(self.flow.sampling_path.scheduler).__name__
         return protocol | more
@@ -106,6 +117,7 @@ class Probe(Callback, ABC):
     """
 
     during: int | None = None
+    least = 4  # The fewest points that are worth measuring.
     rows = 0  # How many real points it needs, if more than `samples`.
 
     def __init__(self, samples: int = 2048, quick: int = 0) -> None:
@@ -115,6 +127,10 @@ class Probe(Callback, ABC):
 
     def prepare(self, data: Dataset, world: World) -> None:
         """Load what is needed, or refuse, before any training."""
+
+    def cost(self, costs: Costs) -> float:
+        """Of measuring one point, so that a short run can measure on fewer."""
+        return 0.0
 
     def convert(self, x: Tensor) -> Tensor:
         """A batch of your own loader, as it is kept for measuring against."""

@@ -16,7 +16,7 @@ from rectiflow.metrics.features import Features, Inception
 from rectiflow.metrics.reference import CHUNK, Reference, summarise
 from rectiflow.metrics.wasserstein import wasserstein
 from rectiflow.reports.pictures import image_grid
-from rectiflow.training.callbacks.probe import Evaluation, Probe, Score
+from rectiflow.training.callbacks.probe import Costs, Evaluation, Probe, Score
 from rectiflow.training.world import World
 
 MAX_W2_POINTS = 10_000
@@ -46,6 +46,11 @@ class Quality(Probe):
         for k in steps:
             require_count("Each of a callback's steps", k, most=10**6)
         self.steps = steps
+
+    def cost(self, costs: Costs) -> float:
+        return (
+            sum(self.steps) * costs.network + costs.sampler + (len(self.steps) + 1) * costs.decoder
+        )
 
 
 class Wasserstein(Quality):
@@ -95,6 +100,8 @@ class FID(Quality):
         records: whether a run may picture the user's own images beside the nearest samples.
     """
 
+    least = 32
+
     def __init__(
         self,
         samples: int = 2048,
@@ -114,16 +121,23 @@ class FID(Quality):
         return x if x.dtype == torch.uint8 else to_bytes(x)
 
     def prepare(self, data: Dataset, world: World) -> None:
-        if data.images and (n := max(self.samples, self.quick)):
-            with world.leader_first():
+        if data.images and max(self.samples, self.quick):
+            with world.together():
                 make = self.features or Inception()
-                features = make if isinstance(make, Features) else make(data)
-            self.reference = Reference(features.to(world.device), data, self.rows, world.device)
-            self.reference.prepare(n, world.map, world.gather, world.leads_machine)
+                self.extractor = make if isinstance(make, Features) else make(data)
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         if not evaluation.data.images:
             return {}
+        if not hasattr(self, "reference"):  # Only now, so that training starts at once.
+            world, data = evaluation.world, evaluation.data
+            with world.leader_first():
+                self.extractor.prepare()
+            self.reference = Reference(
+                self.extractor.to(world.device), data, self.rows, world.device
+            )
+            most = max(self.samples, self.quick)
+            self.reference.prepare(most, evaluation.map, world.gather, world.leads_machine)
         reference = self.reference
         against: dict[str, Any] = {
             "features": reference.extractor,
@@ -134,7 +148,8 @@ class FID(Quality):
             values, nfe = self.score(evaluation, sampler, n)
             protocol = evaluation.protocol(n, sampler, nfe=nfe, **against)
             scores |= {f"{key}_{name}": Score(value, protocol) for key, value in values.items()}
-        if evaluation.final and evaluation.world.leads and (self.records or evaluation.data.public):
+        shown = self.records or evaluation.data.public
+        if evaluation.final and evaluation.world.leads and shown:
             self.picture_nearest(evaluation)
         real = reference.held_out[:n]
         if n not in self.floors:

@@ -1,0 +1,3 @@
+# @package _global_
+network:
+  channels: [24, 40, 64]
