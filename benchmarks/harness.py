@@ -14,7 +14,7 @@ import numpy as np
 
 SCRATCH = TemporaryDirectory()
 PROBES = ("loss", "field_error", "straightness", "w2", "fid", "table", "pictures")
-PROBES += ("posterior", "snapshots")
+PROBES += ("posterior", "snapshots", "spectrum")
 
 
 def new_path(suffix=""):

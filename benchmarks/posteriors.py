@@ -68,7 +68,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--observations", type=int, default=10)
     parser.add_argument("--sbi", action="store_true", help="measure sbi's FMPE, with its defaults")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     overrides, side = (
         [text for text in arguments.rows if "=" in text],
         sbi if arguments.sbi else ours,

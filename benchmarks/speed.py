@@ -53,7 +53,7 @@ def image_loss(name, seconds):
     theirs = once("torchcfm_images", name, root, seconds)
     data = ["data=mnist"] if name == "mnist" else ["data=folder", f"data.path={Path(root, name)}"]
     for steps in (50, 100, 150, 200, 300, 450, 700, 1000, 1500, 2500, 4000):
-        ours = train(*data, f"steps={steps}")
+        ours = train(*data, f"steps={steps}", "time=uniform")  # The times that the loss is over.
         if side("our_image_loss", ours["run"], name, root)["loss"] <= theirs["loss"]:
             return theirs, ours | {"note": f"loss {theirs['loss']:.3f} in {steps} steps"}
     raise AssertionError("The peer's loss was never reached.")

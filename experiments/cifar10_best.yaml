@@ -4,6 +4,7 @@
 defaults:
   - override /time: logit_normal
   - override /reflow.time: u_shaped
+  - override /recipe: large_images
   - override /data: cifar10
 
 network:

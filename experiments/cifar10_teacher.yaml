@@ -5,6 +5,7 @@ defaults:
   - override /reflow.time: u_shaped
   - override /optimizer: adamw
   - override /network: diffusers
+  - override /recipe: large_images
   - override /data: cifar10
 
 batch_size: 256

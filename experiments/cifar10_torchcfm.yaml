@@ -4,6 +4,7 @@
 defaults:
   - override /sampler: dopri5
   - override /optimizer: adamw
+  - override /recipe: large_images
   - override /data: cifar10
 
 data:

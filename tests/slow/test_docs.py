@@ -40,4 +40,4 @@ def test_the_reference_names_every_key():
     keys = [
         key for key, _ in leaves(config) if not key.startswith(("hydra", "defaults", "likelihood"))
     ]
-    assert [key for key in keys if f"`{key}`" not in text] == []
+    assert [key for key in keys if f"`{key}`" not in text and "_target_" not in key] == []

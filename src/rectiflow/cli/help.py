@@ -13,7 +13,7 @@ COMMANDS = {
 
           steps=N  batch_size=N  seed=N     round 1's optimiser steps, the global batch, the seed
           reflow.rounds=K                   1 means no reflow; also reflow.steps, reflow.pairs
-          distill.k=K                       end by distilling to K steps
+          distill.k=K                       end by distilling to K steps; distill.objective=matching
           init_from=RUN                     fine-tune from a run's weights
           trainer.max_time=10min            a budget for each stage; also +trainer.KEY=VALUE
           keep=auto|best|last               which weights a stage ends with
@@ -48,7 +48,7 @@ COMMANDS = {
           n=N  seed=N  round=K              the default round is the last stage
           out=FILE                          .png, .npy, .csv, or a folder for single images
           sampler=NAME  sampler.steps=N     scheduler=NAME samples under another scheduler
-          label=CLASS  guidance=W           guidance=1 is plain conditional sampling
+          label=CLASS  guidance=W           guidance=1 is plain sampling; also autoguidance=W
           input=FILE_OR_FOLDER              carry these forwards, or with backwards=true, back
           start=T  end=T                    between two times of a flow through snapshots
           given=FILE_OR_FOLDER              n samples for each of its rows or images
@@ -58,7 +58,7 @@ COMMANDS = {
     ),
     "evaluate": (
         "RUN [OVERRIDE ...]",
-        "Score a trained run again, with its held-out likelihood.",
+        "Score a trained run in full, with its held-out likelihood.",
         """
           round=K                           the default is every stage
           sampler=NAME  sampler.steps=N  scheduler=NAME  guidance=W  features=NAME

@@ -80,7 +80,7 @@ class GivenColumns(Given):
 
     def fit(self, x: Tensor) -> None:
         self.numeric = self.of_kind("number", "integer", "boolean", "date", "latitude")
-        self.numbers = Numbers()
+        self.numbers = Numbers(walls=True)
         self.numbers.fit(x[:, self.numeric])
         self.shape = [*self.encode(x[:1]).shape[1:]]
         # Fewer have little to share, and the cost grows with the square of their number.

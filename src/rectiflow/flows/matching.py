@@ -13,6 +13,7 @@ import copy
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
+from torch.optim import Optimizer
 
 from rectiflow.errors import require, require_number
 from rectiflow.flows.conditions import Condition
@@ -28,6 +29,7 @@ from rectiflow.flows.schedulers import per_sample
 from rectiflow.flows.times import Times
 
 EARLIEST, LATEST = 0.02, 0.98
+MOMENTUM = 0.5
 
 
 class Matching(Objective):
@@ -70,6 +72,15 @@ class Matching(Objective):
         classes = student.model.conditioning.network_settings().get("classes", 0)
         given = student.data.given.shape if student.data.given else (0,)
         self.discriminator = Discriminator(student.shape, classes, given)
+
+    def tune(self, optimizer: Optimizer) -> None:
+        """Each player's target moves, so a long momentum would make them circle."""
+        group, own = optimizer.param_groups[0], {*self.parameters()}
+        if "betas" in group:
+            group["betas"] = (MOMENTUM, group["betas"][1])
+        student = [p for p in group["params"] if p not in own]
+        group["params"] = [*self.parameters()]
+        optimizer.add_param_group(group | {"params": student, "lr": self.pace * group["lr"]})
 
     def draw(
         self,

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.optim import Optimizer
 
 from rectiflow.errors import require_number
 from rectiflow.flows.conditions import Condition, moved_to, rows_of
@@ -73,12 +74,14 @@ class Objective(nn.Module):
 
     averages = False  # Whether the network takes `span`.
     needs: tuple[Need, ...] = ()
-    pace = 1.0  # The model's learning rate, as a share of that of the objective's own parameters.
     lead = 0.0  # The model's `lead`, if it is distilled to one step straight from round 1.
     pooled = False  # Whether `judge` compares whole sets, which `draw` makes.
 
     def learn_from(self, teacher: Any, student: Any) -> None:
         """Before a stage that is taught as it trains: round 1's flow, and the stage's own."""
+
+    def tune(self, optimizer: Optimizer) -> None:
+        """Change the optimiser's groups, before its first step."""
 
     def judge(self, model: VelocityModel, batch: Batch) -> Tensor:
         """What validation logs, and the best weights are chosen by: the CFM loss."""

@@ -216,11 +216,8 @@ class FlowMatching(LightningModule):
         self.stored_metrics = checkpoint.get("metrics", {})
 
     def configure_optimizers(self) -> Any:
-        trainer, pace = self.trainer, self.objective.pace
-        optimizer = self.make_optimizer((self if pace == 1 else self.objective).parameters())
-        if pace != 1:
-            lr = pace * optimizer.param_groups[0]["lr"]
-            optimizer.add_param_group({"params": [*self.model.parameters()], "lr": lr})
+        trainer, optimizer = self.trainer, self.make_optimizer(self.parameters())
+        self.objective.tune(optimizer)
         # Asking for an estimate starts the loader, which must wait until a checkpoint is restored.
         known = trainer.max_steps > 0 or trainer.max_epochs == -1
         steps = trainer.max_steps if known else trainer.estimated_stepping_batches
