@@ -70,8 +70,8 @@ distill:
   robust: false # the log of the absolute error, in place of the squared or pseudo-Huber loss
   matching:
     _target_: rectiflow.flows.Matching
-    adversarial: 1.0 # the weight of the discriminator's gradient
-    pace: 0.1 # the student's learning rate, as a share of the critic's
+    adversarial: 4.0 # the weight of the discriminator's gradient
+    pace: 0.3 # the student's learning rate, as a share of the critic's
 
 evaluation:
   during: 1 # quick evaluations within each round

@@ -4,4 +4,4 @@ defaults:
   - _self_
 
 network:
-  width: 128
+  width: 96

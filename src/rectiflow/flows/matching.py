@@ -28,7 +28,7 @@ from rectiflow.flows.samplers import Euler
 from rectiflow.flows.schedulers import per_sample
 from rectiflow.flows.times import Times
 
-EARLIEST, LATEST = 0.02, 0.98
+EARLIEST, LATEST = 0.02, 0.7  # Nearer the data, the discriminator is the better guide.
 MOMENTUM = 0.5
 
 
@@ -41,6 +41,7 @@ class Matching(Objective):
         pace: the student's learning rate as a share of the critic's, which must keep up with it.
         penalty: on the discriminator's squared gradient, at real and generated points alike.
         blur: the noise on what the discriminator sees, in spreads of the data.
+        lead: the time at which a one-step student starts by reading its teacher.
     """
 
     needs, pooled = (Need.FLAT,), True
@@ -48,10 +49,10 @@ class Matching(Objective):
     def __init__(
         self,
         k: int = 1,
-        adversarial: float = 1.0,
-        pace: float = 0.1,
-        penalty: float = 0.5,
-        blur: float = 0.1,
+        adversarial: float = 4.0,
+        pace: float = 0.3,
+        penalty: float = 0.1,
+        blur: float = 0.15,
         lead: float = 0.3,
     ) -> None:
         super().__init__()

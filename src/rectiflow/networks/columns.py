@@ -5,13 +5,14 @@ from torch import Tensor, nn
 
 from rectiflow.flows.precision import wide
 
-WIDTH = 32
+WIDTH, MOST_HIDDEN = 32, 0.3
 
 
 class ColumnEncoder(nn.Module):
     """From numbers of shape (n, columns) to features of shape (n, WIDTH).
 
     Every column goes through the same weights, so what they have in common is learned once.
+    Training hides some of a row's columns, which keeps it from memorising the row.
     """
 
     probe: Tensor
@@ -36,5 +37,9 @@ class ColumnEncoder(nn.Module):
         keys, which = (wide(x) * wide(self.probe)).sum(1).unique(return_inverse=True)
         which = which.to(x.device)
         rows = x.new_empty(len(keys), x.shape[1]).index_put((which,), x)
-        features: Tensor = self.layers(self.value(rows[..., None]) + self.place).mean(1)
+        tokens = self.value(rows[..., None])
+        if self.training:
+            share = MOST_HIDDEN * torch.rand_like(rows[:, :1])
+            tokens = tokens * (torch.rand_like(rows) >= share)[..., None]
+        features: Tensor = self.layers(tokens + self.place).mean(1)
         return features.index_select(0, which)
