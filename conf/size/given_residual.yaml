@@ -4,4 +4,4 @@ defaults:
   - _self_
 
 network:
-  width: 96
+  width: 128

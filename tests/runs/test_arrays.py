@@ -16,7 +16,12 @@ from rectiflow.errors import Refused
 from rectiflow.metrics.spectra import power_spectrum, spectrum_error
 from rectiflow.networks.layers import Patches
 
-QUICK = [*TINY_IMAGES, "callbacks.fid=null", "network.channels=[8,8]", "callbacks.spectrum.samples=32"]
+QUICK = [
+    *TINY_IMAGES,
+    "callbacks.fid=null",
+    "network.channels=[8,8]",
+    "callbacks.spectrum.samples=32",
+]
 QUICK += ["hydra.run.dir=run"]
 RNG = np.random.default_rng(0)
 
@@ -60,7 +65,14 @@ def test_sine_waves_keep_their_spectrum_and_range():
 @pytest.mark.parametrize("shape", [(2, 15), (5, 6, 9), (1, 4, 5, 6)], ids=str)
 def test_series_fields_and_volumes_come_back_in_their_units(cli, shape):
     np.save("x.npy", 300 + 20 * RNG.normal(size=(60, *shape)))
-    cli("train", "data=array", "data.path=x.npy", *QUICK, "callbacks.w2=null", "callbacks.pictures.steps=[]")
+    cli(
+        "train",
+        "data=array",
+        "data.path=x.npy",
+        *QUICK,
+        "callbacks.w2=null",
+        "callbacks.pictures.steps=[]",
+    )
     cli("sample", "run", "n=50")
     made = np.load("run/samples.npy")
     assert made.shape == (50, *shape) and abs(made.mean() - 300) < 3 and 12 < made.std() < 25

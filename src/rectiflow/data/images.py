@@ -159,16 +159,17 @@ def decode_deep(
     with opened(file) as stored:
         values = deep_values(stored, file)
     if values is None:
-        return decode(file, channels, height, width) / np.float32(127.5) - 1
+        return np.asarray(decode(file, channels, height, width), np.float32) / 127.5 - 1
     colours = 1 if values.shape[2] < 3 else 3
     x, alpha = np.split(values.astype(np.float32), [colours], 2)
-    x = np.broadcast_to(x / np.float32(white or 65535), (*x.shape[:2], 3))
+    x = np.broadcast_to(x / (white or 65535), (*x.shape[:2], 3))
     if channels == 4:
         x = np.dstack([x, alpha / (white or 65535) if alpha.size else np.ones_like(x[..., 0])])
     elif alpha.size:  # Transparency uses all its bits.
         x = 1 + (x - 1) * alpha / 65535
     planes = [x @ LUMA] if channels == 1 else np.moveaxis(x, 2, 0)
-    return 2 * np.clip([fitted(Image.fromarray(p), height, width) for p in planes], 0, 1) - 1
+    resized = [fitted(Image.fromarray(plane), height, width) for plane in planes]
+    return np.asarray(2 * np.clip(resized, 0, 1) - 1, np.float32)
 
 
 def fitted(image: Image.Image, height: int, width: int) -> NDArray[Any]:

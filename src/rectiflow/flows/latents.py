@@ -78,12 +78,13 @@ class Autoencoder(Codec):
         )
         return network.to("cuda" if torch.cuda.is_initialized() else "cpu")
 
-    def parts(self, x: Tensor) -> tuple[Tensor, ...]:
-        return x.float().to(self.network().device).split(max(PIXELS_AT_ONCE // self.pixels, 1))
+    def parts(self, x: Tensor) -> list[Tensor]:
+        size = max(PIXELS_AT_ONCE // self.pixels, 1)
+        return [*x.float().to(self.network().device).split(size)]
 
     def encode(self, x: Tensor) -> Tensor:
         z = torch.cat([latent(self.network(), part) for part in self.parts(x)])
-        return (z.to(x.device) - self.shift) * self.scale  # type: ignore[no-any-return]
+        return (z.to(x.device) - self.shift) * self.scale
 
     def decode(self, z: Tensor) -> Tensor:
         parts = self.parts(z / self.scale + self.shift)

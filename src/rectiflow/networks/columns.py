@@ -1,5 +1,7 @@
 """Attention over the numbers that a row is given."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -23,12 +25,12 @@ class ColumnEncoder(nn.Module):
             nn.Linear(1, WIDTH),
             nn.Parameter(0.3 * torch.randn(columns, WIDTH)),
         )
-        options = {"batch_first": True, "norm_first": True}
+        options: dict[str, Any] = {"batch_first": True, "norm_first": True}
         self.layers = nn.Sequential(
             *(
                 nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, 0.0, "gelu", **options)
                 for _ in range(depth)
-            )  # type: ignore[arg-type]
+            )
         )
         self.register_buffer("probe", torch.arange(2, columns + 2).sqrt().sin(), persistent=False)
 

@@ -36,7 +36,7 @@ class Patches(nn.Module):
         x = x.unflatten(1, (-1, *[self.size] * self.axes))
         x = x.permute(0, 1, *(2 + i + k for i in range(self.axes) for k in (self.axes, 0)))
         x = x.reshape(*x.shape[:2], *(side * self.size for side in self.grid))
-        return x[(..., *map(slice, self.sides))]
+        return x[:, :, *(slice(side) for side in self.sides)]
 
 
 class Dropout(nn.Dropout):
