@@ -198,7 +198,7 @@ def test_every_image_is_read_once_at_its_true_depth(capsys):
     Path("set/again.png").symlink_to("0.png")
     data = Folder("set", 8, 1).load()
     pixels = torch.cat([data.train.values, data.held_out.values])
-    assert len(pixels) == 7 and abs(pixels.numpy() - 255 * ramp).max() < 1
+    assert len(pixels) == 7 and abs((pixels.numpy() + 1) / 2 - ramp).max() < 1 / 255
     assert "passed over 1 file" in capsys.readouterr().out
     frames = [Image.new("L", (8, 8), shade) for shade in (0, 99)]
     frames[0].save("set/stack.tif", save_all=True, append_images=frames[1:])

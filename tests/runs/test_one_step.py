@@ -8,7 +8,7 @@ from torch.testing import assert_close
 import rectiflow
 from rectiflow import flows
 from rectiflow.networks import MLP
-from rectiflow.training import allowance
+from rectiflow.training import allowance, keeping
 
 MATCHING = ["distill.k=1", "distill.objective=matching"]
 
@@ -48,7 +48,8 @@ def test_matching_keeps_every_mode_and_its_classes(cli):
     assert "independent" in cli("train", *TINY, *MATCHING, "coupling=ot", expect=2).err
 
 
-def test_matching_and_autoguidance_resume_exactly(cli):
+def test_matching_and_autoguidance_resume_exactly(cli, monkeypatch):
+    monkeypatch.setattr(keeping, "LEARNT", 1)
     job = [*TINY_IMAGES, *image_folder("set"), *MATCHING, *NO_PICTURES, "callbacks.fid=null"]
     job += ["network.channels=[8,8]", "steps=12", "distill.steps=17", "conditional=true"]
     cli("train", *job, "hydra.run.dir=whole")
@@ -59,7 +60,7 @@ def test_matching_and_autoguidance_resume_exactly(cli):
 
 
 def test_autoguidance_extrapolates_from_the_early_weights(cli):
-    cli("train", *TINY, "autoguidance=2", "sampler.steps=5", "hydra.run.dir=run")
+    cli("train", *TINY, "autoguidance=2", "steps=800", "batch_size=64", "sampler.steps=5", "hydra.run.dir=run")
     flow, x, t = rectiflow.load("run"), torch.randn(9, 2), torch.rand(9)
     last, early = (flow.model(x, t, autoguidance=w) for w in (1, 0))
     assert (last - early).abs().mean() > 0.05

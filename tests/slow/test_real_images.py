@@ -164,6 +164,7 @@ def test_every_cifar10_recipe_takes_real_steps_and_is_evaluated(cli, name, real_
 def test_mnist_learns_the_digit_it_is_asked_for(cli, real_data):
     brief = [
         "steps=500",
+        "time=uniform",
         "evaluation.during=0",
         "callbacks.fid.samples=256",
         "callbacks.fid.steps=[]",

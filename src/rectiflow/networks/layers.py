@@ -19,7 +19,7 @@ class Patches(nn.Module):
         require(
             2 <= len(shape) <= 4,
             "This network takes channels along one, two or three axes, and not points of shape"
-            f" {shape}: use network=residual, or data=table for rows.",
+            f" {shape}: use network=mlp, or data=table for rows.",
         )
         require_count("network.patch", size, most=1024)
         self.size, self.sides, self.axes = size, [*shape[1:]], len(shape) - 1

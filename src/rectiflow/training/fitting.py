@@ -211,7 +211,7 @@ class Fit:
         if self.world.leads:
             record = {"seconds": seconds, "steps": steps, "kept_step": kept}
             write_json(self.run.file("training.json", stage), record)
-            if early.weights and 2 * early.step <= kept:
+            if early.guides(kept):
                 write(self.run.file("early.safetensors", stage), weights_file(early.weights))
             write(self.run.file("weights.safetensors", stage), weights_file(weights))
         self.world.barrier()

@@ -10,6 +10,7 @@ from torch import Tensor
 RISE, PATIENCE = 0.02, 3
 DRIFT = 0.3  # The same for a distance between sets, which is noisier.
 EARLY = 1 / 8
+LEARNT = 100  # Steps. Weights from before lack even the mean, and guiding by them would shift it.
 
 
 def averaged_weights(module: Any) -> dict[str, Tensor]:
@@ -27,6 +28,10 @@ class KeepEarly(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         if not self.weights and module.progress >= EARLY:
             self.step, self.weights = trainer.global_step, averaged_weights(module)
+
+    def guides(self, step: int) -> bool:
+        """Whether they can guide the weights of that step."""
+        return LEARNT <= self.step <= step / 2
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self.step, "weights": self.weights}
