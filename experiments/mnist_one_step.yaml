@@ -1,21 +1,13 @@
 # @package _global_
-# A one-step model of MNIST: one round, distilled. Global batch 64; under 30 minutes on two cores.
+# A one-step model of MNIST: one round, distilled by distribution matching. Global batch 32.
 defaults:
-  - override /reflow.sampler: adams
   - override /data: mnist
 
-batch_size: 64
-steps: 2800
-sampler:
-  steps: 50
-reflow:
-  sampler:
-    steps: 12
+steps: 10000
 distill:
   k: 1
-  steps: 5100
-  pairs: 78000
-  robust: true
+  objective: matching
+  steps: 5000
 evaluation:
   during: 0
 callbacks:

@@ -4,7 +4,7 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      method: reflow,improved_reflow,distil,robust_distil,reflow_distil,minibatch_ot,semidiscrete_ot,meanflow,reflow_meanflow
+      method: reflow,improved_reflow,distil,robust_distil,matching,reflow_distil,minibatch_ot,semidiscrete_ot,meanflow,reflow_meanflow
       seed: 0,1,2
 defaults:
   - override /reflow.sampler: adams
@@ -12,7 +12,7 @@ defaults:
 
 budget: 1500 # in plain steps
 # The share of those steps that is left after a method's other costs, measured on one CPU core.
-affordable: {pairs: 0.76, pairs_twice: 0.51, ot: 0.98, semidiscrete: 0.66, meanflow: 0.52}
+affordable: {pairs: 0.76, pairs_twice: 0.51, ot: 0.98, semidiscrete: 0.66, meanflow: 0.52, matching: 0.35}
 coupling:
   neighbours: 64 # Semidiscrete OT would spend the whole budget on a sharper fit.
 reflow:
@@ -22,9 +22,10 @@ reflow:
     warp: 0.8
 evaluation:
   during: 0
+  reference: 10000
 callbacks:
   loss: null
   straightness: null
-  fid: {steps: [1]}
+  fid: {samples: 2048, steps: [1]}
 sampler:
   steps: 4

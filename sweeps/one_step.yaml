@@ -4,7 +4,7 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      method: reflow,improved_reflow,distil,robust_distil,reflow_distil,minibatch_ot,semidiscrete_ot,meanflow,reflow_meanflow
+      method: reflow,improved_reflow,distil,robust_distil,matching,reflow_distil,minibatch_ot,semidiscrete_ot,meanflow,reflow_meanflow
       seed: 0,1,2,3,4
 defaults:
   - override /optimizer: adamw
@@ -12,7 +12,7 @@ defaults:
 
 budget: 20000 # in plain steps
 # The share of those steps that is left after a method's other costs, measured on one CPU core.
-affordable: {pairs: 0.92, pairs_twice: 0.87, ot: 0.23, semidiscrete: 0.076, meanflow: 0.445}
+affordable: {pairs: 0.92, pairs_twice: 0.87, ot: 0.23, semidiscrete: 0.076, meanflow: 0.445, matching: 0.25}
 batch_size: 256
 optimizer: {lr: 1.0e-2, betas: [0.9, 0.99]}
 network: {width: 64, depth: 3}

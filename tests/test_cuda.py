@@ -91,6 +91,13 @@ def test_given_columns_and_snapshots_agree_on_a_gpu_and_a_cpu(job):
     torch.testing.assert_close(*x, atol=1e-2, rtol=0)
 
 
+def test_matching_and_arrays_on_a_gpu(cli):
+    np.save("x.npy", np.random.default_rng(0).normal(9, 1, (60, 2, 4, 6, 6)))
+    matching = ["distill.k=1", "distill.objective=matching"]
+    cli("train", *TINY_IMAGES, "data=array", "data.path=x.npy", *matching, CUDA[0], CUDA[2])
+    assert abs(rectiflow.load("run", device="cuda").sample(9).mean() - 9) < 0.5
+
+
 def test_inpainting_on_a_gpu(cli):
     cli("train", *TINY_IMAGES, *image_folder("set"), *CUDA, "data.condition=mask")
     assert 0 < metrics("run")["spread"] < 1

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_IMAGES, image_folder, metrics, results
+from helpers import NO_PICTURES, TINY_IMAGES, image_folder, metrics, results
 from PIL import Image
 
 import rectiflow
@@ -176,7 +176,10 @@ def test_a_local_diffusers_model_is_round_1_and_the_run_outlives_it(cli):
     ]
     assert "scheduler=linear" in cli("train", *teacher, "scheduler=cosine", expect=2).err
     cli("train", *teacher, "reflow.rounds=2", "callbacks.fid.samples=0", "hydra.run.dir=run")
+    matching = ["distill.k=1", "distill.objective=matching", "callbacks.fid=null", *NO_PICTURES]
+    cli("train", *teacher, *matching, "hydra.run.dir=matched")
     shutil.rmtree("teacher")
+    assert rectiflow.load("matched").sample(2).isfinite().all()
     x, a = torch.randn(2, 3, 8, 8), scheduler.alphas_cumprod[400].sqrt()
     b = (1 - a**2).sqrt()
     expected = (x - unet(x * (a + b), 400).sample) * (a + b) / a

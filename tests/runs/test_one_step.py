@@ -60,7 +60,15 @@ def test_matching_and_autoguidance_resume_exactly(cli, monkeypatch):
 
 
 def test_autoguidance_extrapolates_from_the_early_weights(cli):
-    cli("train", *TINY, "autoguidance=2", "steps=800", "batch_size=64", "sampler.steps=5", "hydra.run.dir=run")
+    cli(
+        "train",
+        *TINY,
+        "autoguidance=2",
+        "steps=800",
+        "batch_size=64",
+        "sampler.steps=5",
+        "hydra.run.dir=run",
+    )
     flow, x, t = rectiflow.load("run"), torch.randn(9, 2), torch.rand(9)
     last, early = (flow.model(x, t, autoguidance=w) for w in (1, 0))
     assert (last - early).abs().mean() > 0.05

@@ -168,3 +168,18 @@ def test_parallel_jobs_never_share_a_gpu(tmp_path):
             assert (first, second) == ("4,5", "6,7")
         with own_gpus(tmp_path, visible, 2) as third:
             assert third == "6,7"
+
+
+@pytest.mark.slow
+def test_matching_on_two_processes_is_that_on_one(cli):
+    job = [
+        *TINY,
+        "distill.k=2",
+        "distill.objective=matching",
+        "distill.steps=20",
+        "conditional=true",
+    ]
+    for n in (1, 2):
+        cli("train", *job, "optimizer=adamw", f"trainer.devices={n}", f"hydra.run.dir=on{n}")
+    one, two = (weights(run, "distilled") for run in ("on1", "on2"))
+    assert (one - two).abs().max() < 1e-2 * (one - weights("on1")).abs().max()

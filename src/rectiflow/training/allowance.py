@@ -14,7 +14,7 @@ from rectiflow.config.parts import flexible
 from rectiflow.flows import Flow
 from rectiflow.progress import note
 from rectiflow.runs.folder import Run
-from rectiflow.training.callbacks import FID, Probe
+from rectiflow.training.callbacks import FID, Pictures, Probe
 from rectiflow.training.callbacks.probe import Costs
 from rectiflow.training.inputs import RunData
 
@@ -49,53 +49,57 @@ def allowance(run: Run, flow: Flow) -> float:
     return max(SHARE * sum(stages), SECONDS * rate)
 
 
+def halve(probe: Probe, keys: list[str]) -> None:
+    """A picture or a loss on a few points still tells something. A distance does not."""
+    for key in keys:
+        n = getattr(probe, key)
+        spare = key == "quick" or (key == "samples" and isinstance(probe, FID))
+        setattr(
+            probe, key, n // 2 if n // 2 >= probe.least else 0 if spare else min(n, probe.least)
+        )
+
+
 def fit_to_run(probes: dict[str, Probe], inputs: RunData, flow: Flow) -> None:
+    """A count that is a plain number costs what it costs: the user has chosen it."""
     run, settings, data = inputs.run, inputs.run.settings, inputs.data.dataset
-    counts = [
-        (probe, key, getattr(probe, key))
+    counts = {
+        probe: keys
         for name, probe in probes.items()
-        for key, value in (settings.callbacks[name] or {}).items()
-        if flexible(value) and key in ("samples", "quick")
-    ]
-    fids = [
-        probe for probe in probes.values() if isinstance(probe, FID) and hasattr(probe, "extractor")
-    ]
+        if (keys := [k for k, v in (settings.callbacks[name] or {}).items() if flexible(v)])
+    }
     if not counts or not flow.traits.flat:
         return
-    counts += [(fid, "rows", fid.rows) for fid in fids if flexible(settings.evaluation.reference)]
     costs, allowed = costs_of(flow, settings.autoguidance != 1), allowance(run, flow)
+    fids = [probe for probe in counts if isinstance(probe, FID) and hasattr(probe, "extractor")]
     image = torch.zeros(1, *flow.data.value_shape, dtype=torch.uint8)
+    features = {fid: operations(fid.extractor, image) for fid in fids}
 
-    def total(features: dict[Probe, float]) -> float:
-        """Of the measures that can be lowered. The user has chosen to pay for any other."""
-        found = 0.0
-        for probe in {probe for probe, _, _ in counts}:
-            each, once = probe.cost(costs), 0.0
-            if isinstance(probe, FID) and probe.samples:
-                each += (len(probe.steps) + 1) * features.get(probe, 0)
-                real = min(probe.rows, len(data.train)) + min(probe.samples, len(data.held_out))
-                once = real * features.get(probe, 0)
-            points = probe.samples + settings.evaluation.during * probe.quick
-            found += once + len(run.stages) * points * each
-        return found
+    def cost(probe: Probe) -> float:
+        points = len(run.stages) * (probe.samples + settings.evaluation.during * probe.quick)
+        if not (isinstance(probe, FID) and probe in features and points):
+            return points * probe.cost(costs)
+        real = min(probe.rows, len(data.train)) + min(probe.samples, len(data.held_out))
+        return (
+            points * probe.cost(costs) + (points * (len(probe.steps) + 1) + real) * features[probe]
+        )
 
-    def features() -> dict[Probe, float]:
-        return {fid: operations(fid.extractor, image) for fid in fids}
+    def fits() -> bool:
+        return sum(map(cost, counts)) <= allowed
 
-    if total(features()) <= allowed:
+    if fits():
         return
-    for fid in fids if flexible(settings.features.get("size")) else ():
-        fid.extractor.shrink(max(image.shape[2:]))
-    each = features()
-    for halvings in range(12):
-        for probe, key, full in counts:
-            n = full >> halvings
-            spare = key == "quick" or isinstance(probe, FID)
-            setattr(probe, key, n if n >= probe.least else 0 if spare else min(full, probe.least))
-        for fid in fids:
-            fid.rows = max(fid.rows, fid.least)
-        if total(each) <= allowed:
-            break
+    for fid in fids:
+        if flexible(settings.features.get("size")) and "samples" in counts[fid]:
+            fid.extractor.shrink(max(image.shape[2:]))
+            features[fid] = operations(fid.extractor, image)
+        if flexible(settings.evaluation.reference) and "samples" in counts[fid]:
+            counts[fid].append("rows")
+    for _ in range(16):
+        for probe in [] if fits() else [p for p in counts if cost(p) > allowed / 12]:
+            halve(probe, counts[probe])
+    for probe in counts:
+        if isinstance(probe, Pictures) and cost(probe) > allowed:
+            probe.steps = ()
     note(
         "This run scores briefly, to leave its time to training. `rectiflow evaluate` scores in"
         " full, and a count such as callbacks.fid.samples=2048 is kept as it is."
