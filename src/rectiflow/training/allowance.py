@@ -18,7 +18,7 @@ from rectiflow.training.callbacks import FID, Pictures, Probe
 from rectiflow.training.callbacks.probe import Costs
 from rectiflow.training.inputs import RunData
 
-SHARE, SECONDS = 0.28, 25  # Of the training's work; and what any run may take.
+SHARE, SECONDS = 1 / 3, 25  # Of the training's work; and what any run may take.
 RATES = {"cpu": 5e10, "mps": 1e12, "cuda": 2e13}  # Operations a second, on the slow side.
 ADAPTIVE_EVALUATIONS = 100
 
