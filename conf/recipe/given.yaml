@@ -1,11 +1,10 @@
 # @package _global_
 # What data.condition brings with it, for a table. Answers are narrow, so it dwells near the data.
-# Four or more given columns take longer to learn.
 defaults:
   - table
   - _self_
 
-steps: ${if:${several:${data.condition}},14000,${if:${oc.select:data.sphere,null},6000,5000}}
+steps: ${if:${oc.select:data.sphere,null},6000,5000}
 batch_size: 512
 time:
   power: ${if:${oc.select:data.sphere,null},4,2}

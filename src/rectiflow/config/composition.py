@@ -14,7 +14,7 @@ import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rectiflow.config.catalogue import ALIASES, CONF, OVERLAYS, choices, suggestion
@@ -38,7 +38,6 @@ def register() -> None:
             store.store(name, node.get(group, node), alias, package=alias)
     resolvers: dict[str, Callable[..., Any]] = {
         "if": lambda value, then, otherwise: otherwise if value is None else then,
-        "several": lambda names: True if isinstance(names, ListConfig) and len(names) > 3 else None,
         "share": lambda steps, *shares: max(round(steps * math.prod(shares)), 1),
         "bridge_epsilon": lambda sigma, otherwise: 2 * sigma**2 or otherwise,
     }
