@@ -4,3 +4,4 @@ steps: ${share:${budget},0.5,${affordable.pairs}}
 distill:
   k: 1
   steps: ${share:${budget},0.5,${affordable.pairs}}
+  robust: false

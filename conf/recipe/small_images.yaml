@@ -22,6 +22,8 @@ reflow:
   lr_scale: 0.5
   sampler:
     steps: 6
+distill:
+  robust: true
 evaluation:
   reference: up to 10000
 callbacks:

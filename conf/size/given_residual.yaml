@@ -5,3 +5,5 @@ defaults:
 
 network:
   width: 128
+pair_source:
+  repeats: 4

@@ -82,7 +82,8 @@ def test_series_fields_and_volumes_come_back_in_their_units(cli, shape):
 def test_series_are_not_taken_for_images(cli):
     np.save("x.npy", RNG.uniform(0, 200, (500, 2, 16)))
     assert "data=array" in cli("train", "data=table", "data.path=x.npy", expect=2).err
-    flow = rectiflow.train("x.npy", *QUICK[:-1], *NO_PICTURES)
+    np.savez("x.npz", np.load("x.npy"))
+    flow = rectiflow.train("x.npz", *QUICK[:-1], *NO_PICTURES)
     assert flow.sample(3).shape == (3, 2, 16) and flow.sample(3).max() > 100
 
 
@@ -135,6 +136,8 @@ def test_latents_are_encoded_once_and_samples_are_decoded(cli, monkeypatch):
     vae, latent = autoencoder(0), ["codec=autoencoder", "codec.name=vae", "data.flip=true"]
     data = image_folder("set")
     assert "multiple of 2" in cli("train", *data, *latent, *QUICK, "data.size=7", expect=2).err
+    source = ["source=folder", "source.path=set", "source.size=8"]
+    assert "flip=false" in cli("train", *data, *latent, *QUICK, *source, expect=2).err
     cli("train", *data, *latent, *TINY_IMAGES, "reflow.rounds=2", "hydra.run.dir=run")
     assert np.load("run/round_2/pairs.npy")["x1"].shape[1:] == (4, 4, 4)
     assert metrics("run")["fd_classifier_many"] > 0
@@ -142,6 +145,7 @@ def test_latents_are_encoded_once_and_samples_are_decoded(cli, monkeypatch):
     assert_close(z := flow.data.encode(x), 3 * vae.encode(x).latent_dist.mean)
     assert_close(flow.data.decode(z), vae.decode(z / 3).sample.clamp(-1, 1))
     flow.save("saved")
+    assert str(Path.cwd()) not in Path("saved/flow.json").read_text()
     assert_close(rectiflow.load("saved").sample(3), flow.sample(3))
 
     monkeypatch.setattr(flows.Autoencoder, "encode", None)

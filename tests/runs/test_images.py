@@ -134,6 +134,7 @@ def test_one_image_folder_is_carried_to_another(cli):
         "source.size=8",
     ]
     cli("train", *TINY_IMAGES, *folders, "callbacks.fid.samples=0", "hydra.run.dir=run")
+    assert not results("run")["rounds"][0]["pictures"]  # They would be likenesses of the source.
     cli("sample", "run", "input=set/dark", "out=lit")
     assert {f.name for f in Path("lit").iterdir()} == {f"{i}.png" for i in range(20)}
     assert np.asarray(Image.open("lit/3.png")).mean() == pytest.approx(207, abs=10)

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import rectiflow
 from rectiflow import flows
+from rectiflow.data.points import moments
 from rectiflow.networks import MLP
 from rectiflow.training import allowance, keeping
 
@@ -64,7 +65,7 @@ def test_autoguidance_extrapolates_from_the_early_weights(cli):
         "train",
         *TINY,
         "autoguidance=2",
-        "steps=800",
+        "steps=600",
         "batch_size=64",
         "sampler.steps=5",
         "hydra.run.dir=run",
@@ -78,6 +79,26 @@ def test_autoguidance_extrapolates_from_the_early_weights(cli):
     assert (protocol["nfe"], protocol["autoguidance"]) == (20, 2)
     flow.save("saved")
     assert_close(rectiflow.load("saved").sample(9), flow.sample(9))
+    Path("run/round_1/early.safetensors").unlink()
+    assert "600 steps" in cli("sample", "run", "autoguidance=3", expect=2).err
+
+
+def test_the_jobs_of_a_sweep_are_guided_and_scored_alike(cli, monkeypatch):
+    monkeypatch.setattr(keeping, "LEARNT", 1)
+    monkeypatch.setattr(allowance, "SECONDS", 5e-4)
+    job = [text for text in TINY if "w2.samples" not in text]
+    job += ["callbacks.w2.samples=up to 256", "callbacks.w2.steps=[]", "batch_size=16"]
+    cli("train", "-m", *job, "autoguidance=2", "sampler.steps=20,1", "hydra.sweep.dir=s")
+    slow, quick = (results(f"s/{i}")["rounds"][0]["protocols"]["w2_many"] for i in (0, 1))
+    assert slow["samples"] == quick["samples"] < 256 and quick["autoguidance"] == 2
+
+
+def test_a_wide_tables_spread_counts_its_principal_axes():
+    x = torch.randn(2000, 2) @ torch.randn(2, 32) + 0.01 * torch.randn(2000, 32)
+    model = flows.VelocityModel(MLP([32]))
+    model.precondition(flows.DataSpec([32], [32], **moments(x, principal=True)), None)
+    assert model.spread[1] < 0.02
+    assert_close(model.data_spread, (x - x.mean(0)).std(), rtol=0.01, atol=0)
 
 
 @pytest.mark.parametrize("typed", [False, True])

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from rectiflow.api.overrides import PLACEMENT, changed_config, flag, for_sampling, under
+from rectiflow.api.overrides import (
+    PLACEMENT,
+    SAMPLING,
+    changed_config,
+    flag,
+    for_sampling,
+    require_early_weights,
+    under,
+)
 from rectiflow.config.catalogue import choices
 from rectiflow.config.schema import DATA_PATHS
 from rectiflow.errors import require
@@ -15,18 +23,14 @@ from rectiflow.reports.report import write_report
 from rectiflow.runs.folder import Run
 from rectiflow.runs.trust import require_free, require_no_links
 
-ALLOWED = (
-    *(
-        "sampler",
-        "sampling_scheduler",
-        "guidance",
-        "autoguidance",
-        "features",
-        "callbacks",
-        "likelihood",
-    ),
-    *("evaluation.reference", *PLACEMENT, *DATA_PATHS),
+ALLOWED: tuple[str, ...] = (
+    *SAMPLING,
+    "features",
+    "callbacks",
+    "likelihood",
+    "evaluation.reference",
 )
+ALLOWED += (*PLACEMENT, *DATA_PATHS)
 
 
 def evaluate(folder: Path, overrides: dict[str, str]) -> Run | None:
@@ -41,6 +45,7 @@ def evaluate(folder: Path, overrides: dict[str, str]) -> Run | None:
             stages, "A distilled model has one sampler: leave it out, or choose an earlier round."
         )
     config = changed_config(run, for_sampling(overrides), ALLOWED, ["round", "out", "trust"])
+    require_early_weights(run, stages, overrides, config)
     if "guidance" in overrides and config.guidance != 1:
         fixed = [s for s in stages if s.distilled_steps or s.held_guidance != 1]
         stages = [s for s in stages if s not in fixed or s.held_guidance == config.guidance]

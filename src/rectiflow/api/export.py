@@ -4,7 +4,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from rectiflow.api.overrides import changed_config, flag, for_sampling, under
+from rectiflow.api.overrides import flag, sampling_config, under
 from rectiflow.errors import require
 from rectiflow.extras import extra
 from rectiflow.files import printable, write
@@ -53,14 +53,11 @@ def export_run(folder: Path, overrides: dict[str, str]) -> None:
     stage, out = run.trained_stage(overrides.pop("round", None)), overrides.pop("out", "")
     require(out, "Say where to: out=FOLDER, out=FILE.pt2 or out=FILE.onnx.")
     require_free(Path(out).expanduser(), run.inputs)
-    if k := stage.distilled_steps:
-        run.config.sampler = {"_target_": "rectiflow.flows.Euler", "steps": k, "warp": 1}
-    allowed = ("sampler", "sampling_scheduler", "guidance", "autoguidance", "trainer.devices")
-    config = changed_config(run, for_sampling(overrides), allowed, ["round", "out", "trust"])
+    config = sampling_config(run, stage, overrides, ["trainer.devices"], ["round", "out", "trust"])
     flow = load_flow(run := replace(run, config=config), stage)
     if "guidance" in overrides:  # A stage that holds its guidance or its steps takes no others.
         flow.traits.guidance_left(config.guidance, flow.model.conditioning.blank())
-    if k and any(under(key, ["sampler"]) for key in overrides):
+    if stage.distilled_steps and any(under(key, ["sampler"]) for key in overrides):
         flow.traits.check_sampler(run.build(run.settings.sampler, offer={"path": flow.model.path}))
     entry = next((e for e in run.results["rounds"] if e["name"] == stage.name), None)
     write_export(flow, Path(out).expanduser(), entry)

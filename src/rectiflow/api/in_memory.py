@@ -5,6 +5,7 @@ processes, `resume` and `evaluate` find it, and the run folder holds no copy.
 """
 
 import io
+from contextlib import suppress
 from hashlib import sha256
 from itertools import islice
 from os import PathLike
@@ -28,6 +29,7 @@ from torch.utils.data import (
 )
 
 from rectiflow.config.catalogue import choices
+from rectiflow.data.frames import Options, open_arrays
 from rectiflow.data.loaders import points_of, unpack
 from rectiflow.data.module import FlowData
 from rectiflow.data.points import Points
@@ -76,11 +78,11 @@ def overrides_for(end: str, data: Any) -> list[str]:
 
 def holds_arrays(path: Path) -> bool:
     """As in memory, only bytes are taken for images."""
-    if path.suffix.lower() != ".npy":
-        return False
-    with readable(path):
-        values = np.load(path, mmap_mode="r")
-    return bool(values.ndim > 2 and values.dtype != np.uint8)
+    with suppress(Refused), readable(path):  # Reading it in earnest then says what is wrong.
+        if path.suffix.lower() in (".npy", ".npz"):
+            values = open_arrays(path, Options())[0]
+            return bool(values.ndim > 2 and values.dtype != np.uint8)
+    return False
 
 
 def of_loaders(end: str, train: Any, held_out: Any = None) -> list[str]:

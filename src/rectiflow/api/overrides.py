@@ -12,9 +12,11 @@ from rectiflow.config.parts import leaves
 from rectiflow.config.schema import anchor_paths, is_path, validate
 from rectiflow.errors import Refused, require
 from rectiflow.runs.folder import Run
+from rectiflow.runs.stages import Stage
 
 # What any command may change, since it does not alter the result.
 PLACEMENT = ("trainer.devices", "trainer.accelerator", "trainer.precision", "evaluation.batch_size")
+SAMPLING = ("sampler", "sampling_scheduler", "guidance", "autoguidance")
 
 
 def parse(key: str, text: str) -> Any:
@@ -71,6 +73,33 @@ def changed_config(
     anchor_paths(config)
     validate(config)
     return config
+
+
+def sampling_config(
+    run: Run,
+    stage: Stage,
+    overrides: dict[str, str],
+    more: Collection[str],
+    options: Collection[str],
+) -> DictConfig:
+    """The config to sample a stage under. `more` keys may change too."""
+    if k := stage.distilled_steps:
+        run.config.sampler = {"_target_": "rectiflow.flows.Euler", "steps": k, "warp": 1}
+    config = changed_config(run, for_sampling(overrides), (*SAMPLING, *more), options)
+    require_early_weights(run, [stage], overrides, config)
+    return config
+
+
+def require_early_weights(
+    run: Run, stages: list[Stage], overrides: dict[str, str], config: DictConfig
+) -> None:
+    require(
+        "autoguidance" not in overrides
+        or config.autoguidance == 1
+        or any(run.file("early.safetensors", stage).exists() for stage in stages),
+        "Autoguidance needs round 1 of a run that was trained with it, from scratch and for 600"
+        " steps or more: choose round=1, or leave it out.",
+    )
 
 
 def for_sampling(overrides: dict[str, str]) -> dict[str, str]:

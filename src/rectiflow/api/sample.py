@@ -5,7 +5,7 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from rectiflow.api.overrides import PLACEMENT, changed_config, flag, for_sampling, parse, under
+from rectiflow.api.overrides import PLACEMENT, flag, parse, sampling_config, under
 from rectiflow.errors import require, require_count, require_number
 from rectiflow.files import read_json, reading
 from rectiflow.launch.processes import launch
@@ -22,11 +22,7 @@ def sample(folder: Path, overrides: dict[str, str]) -> None:
     n, seed, round, label, input, out, given, *ends = (overrides.pop(key, None) for key in OPTIONS)
     options = {k: parse(k, overrides.pop(f"data.{k}")) for k in READING if f"data.{k}" in overrides}
     stage = run.trained_stage(round)
-    if k := stage.distilled_steps:
-        run.config.sampler = {"_target_": "rectiflow.flows.Euler", "steps": k, "warp": 1}
-    allowed = ("sampler", "sampling_scheduler", "guidance", "autoguidance", *PLACEMENT)
-    overrides = for_sampling(overrides)
-    config = changed_config(run, overrides, allowed, [*OPTIONS, "backwards", "trust"])
+    config = sampling_config(run, stage, overrides, PLACEMENT, [*OPTIONS, "backwards", "trust"])
     counts = {"n": None if n is None else parse("n", n), "seed": parse("seed", seed or "0")}
     require_count("seed", counts["seed"], 0)
     if n is not None:

@@ -4,6 +4,8 @@ import multiprocessing
 import os
 import re
 import signal
+import sys
+import traceback
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -88,10 +90,17 @@ class Sweep(Callback):
     held = ExitStack()
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        try:
+            with plain_exit():
+                self.start(config)
+        except Exception:  # Hydra would only warn, and go on with a sweep that is half set up.
+            traceback.print_exc()
+            sys.exit(1)
+
+    def start(self, config: DictConfig) -> None:
         folder = Path(config.hydra.sweep.dir)
-        with plain_exit():
-            if is_leader():
-                self.claim(folder, config)
+        if is_leader():
+            self.claim(folder, config)
         Sweep.folder = leaders(folder)
         launcher = config.hydra.launcher
         if "gpus_per_node" in [*launcher] and OmegaConf.is_interpolation(launcher, "gpus_per_node"):

@@ -112,7 +112,7 @@ class Folder(FlowData):
             if white := read_json(level):
                 note(f"{self.path}: in images of more than 8 bits, {white:g} is read as white.")
             with reading(cache):
-                return Points(mapped(cache), codec=Pixels(None if self.bits else white))
+                return Points(mapped(cache), codec=Pixels(white))
 
     def decode_all(
         self, files: list[str], shape: tuple[int, ...], white: float | None, cache: Path

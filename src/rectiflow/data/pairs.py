@@ -54,6 +54,7 @@ class CoupledPairs(PairSource):
     coupling: Coupling
     conditioning: Conditioning = field(default_factory=Conditioning)
     flip: bool = False
+    repeats: int = 1  # Draws for each row, where attention over its given numbers is the main cost.
 
     def __post_init__(self) -> None:
         self.pool = (self.coupling.pool or 1) if self.coupling.matches else 1
@@ -62,8 +63,7 @@ class CoupledPairs(PairSource):
         return len(self.data)
 
     def draw(self, n: int, generator: Generator) -> Pairs:
-        """Attention over a row's given numbers is costly, so it serves four draws."""
-        k = 4 if self.conditioning.attended else 1
+        k = self.repeats if self.conditioning.attended else 1
         index = torch.randint(len(self), (-(-n // k),), generator=generator)
         return self.of_rows(index.repeat_interleave(k)[:n], generator)
 

@@ -55,6 +55,10 @@ class Codec:
             f"A velocity has no meaning in the units of {type(self).__name__}. Use transport()."
         )
 
+    def shared(self) -> Self:
+        """As an export holds it, with no path of this machine."""
+        return self
+
     def state(self) -> dict[str, Any]:
         """The class's name and the attributes, as plain data."""
         tensors = {name: v for name, v in vars(self).items() if isinstance(v, Tensor)}

@@ -1,9 +1,10 @@
 """The codec of latent flows: a pretrained diffusers autoencoder."""
 
+import copy
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -35,8 +36,8 @@ def pretrained(name: str, download: bool) -> tuple[Any, str]:
             digest.update(weight.contiguous().numpy().data)
         return network.eval().requires_grad_(False), digest.hexdigest()[:12]
     raise Refused(
-        f"Could not load the autoencoder {name}. Check the name, and fetch it with `hf download`,"
-        " or give a local folder as codec.name."
+        f"Could not load the autoencoder {name}. Fetch it with `hf download`, or put its folder"
+        " there. For a new run, check codec.name."
     )
 
 
@@ -68,6 +69,11 @@ class Autoencoder(Codec):
         with torch.device("meta"), FlopCounterMode(display=False) as counter:
             network.to("meta").decode(latent(network, torch.zeros(1, *x.shape[1:])))
         self.operations, self.pixels = float(counter.get_total_flops()), x[0, 0].numel()
+
+    def shared(self) -> Self:
+        public = copy.copy(self)
+        public.name = Path(self.name).name if Path(self.name).is_absolute() else self.name
+        return public
 
     def network(self) -> Any:
         """A stored name could be anybody's, so only the default is fetched unasked."""

@@ -118,8 +118,8 @@ class Matching(Objective):
         with torch.no_grad():
             theirs = self.teacher.field(condition)(noised, t)
             ours, wanted = (end_points(s, noised, v)[1] for v in (own, theirs))
-            usual = s.beta / (s.beta**2 + (s.alpha * self.critic.spread[1]) ** 2).sqrt()
-            gradient = (ours - wanted) / (usual * self.critic.spread[1])
+            usual = s.beta / (s.beta**2 + (s.alpha * self.critic.data_spread) ** 2).sqrt()
+            gradient = (ours - wanted) / (usual * self.critic.data_spread)
         contest, pull = self.contest(x, real, noise, condition)
         student_loss = (made * (gradient - self.adversarial * pull)).mean()
         # The student's term has a gradient and no meaningful value.
@@ -129,7 +129,7 @@ class Matching(Objective):
         self, made: Tensor, real: Tensor, noise: Tensor, condition: Condition
     ) -> tuple[Tensor, Tensor]:
         """The discriminator's loss, and the way that makes each generated point look more real."""
-        mean, spread, n = self.critic.mean[1], self.critic.spread[1], len(made)
+        mean, spread, n = self.critic.mean[1], self.critic.data_spread, len(made)
         both = torch.cat([(x - mean) / spread + self.blur * noise for x in (made, real)])
         known = {k: torch.cat([v, v]) for k, v in condition.items() if k in ("label", "given")}
         logits = self.discriminator(both.requires_grad_(), **known)

@@ -76,6 +76,14 @@ class VelocityModel(nn.Module):
             self.axis_spreads = self.spread.new_tensor(data.axis_spreads)
             self.track = track_of(data, self.path).to(self.mean) if data.times else None
 
+    @property
+    def data_spread(self) -> Tensor:
+        """The data's root mean square about its mean, over all directions."""
+        if self.axes is None:
+            return self.spread[1]
+        beyond = self.axis_spreads.square() - self.spread[1] ** 2
+        return (self.spread[1] ** 2 + beyond.sum() / self.axes.shape[1]).sqrt()
+
     def remember(self, weights: dict[str, Tensor]) -> None:
         self.early = copy.deepcopy(self.network)
         self.early.load_state_dict(weights)
@@ -100,7 +108,7 @@ class VelocityModel(nn.Module):
 
     def jump(self, field: Callable[..., Tensor], x: Tensor, /, **condition: Tensor) -> Tensor:
         t = self.lead
-        y = t * self.mean[1] + (t**2 * self.spread[1] ** 2 + (1 - t) ** 2).sqrt() * x
+        y = t * self.mean[1] + (t**2 * self.data_spread**2 + (1 - t) ** 2).sqrt() * x
         return y + (1 - t) * field(y, **condition) - x
 
     def velocity(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from rectiflow.errors import Refused, require
 from rectiflow.files import write
 from rectiflow.flows.codecs import name_of
 from rectiflow.flows.sources import FiniteSource, Withheld
+from rectiflow.flows.spec import DataSpec
 
 if TYPE_CHECKING:
     from rectiflow.flows.flow import Flow
@@ -46,6 +48,10 @@ def describe(part: Any) -> Any:
     return {"_target_": name_of(type(part)), **describe(settings)}
 
 
+def shared(end: DataSpec) -> dict[str, Any]:
+    return replace(end, codec=end.codec.shared()).state()
+
+
 def save_flow(flow: Flow, folder: Path) -> None:
     empty = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     require(empty, f"{folder} is in use: name a new folder.")
@@ -61,8 +67,8 @@ def save_flow(flow: Flow, folder: Path) -> None:
         content = {
             "format": FORMAT,
             "parts": describe(parts | {"network": network}),
-            "data": flow.data.state(),
-            "source_data": flow.source_data and flow.source_data.state(),
+            "data": shared(flow.data),
+            "source_data": flow.source_data and shared(flow.source_data),
             "averages": model.averages,
             "bfloat16": model.autocast,
             "guidance": flow.guidance,

@@ -72,6 +72,7 @@ def reuse_training(run: Run) -> None:
                 "*/pairs.json",
                 "*/held_out_pairs.npy",
                 "*/training.json",
+                "*/early.*",
                 "*/weights.*",
             ):
                 for source in sorted(other.path.glob(pattern)):

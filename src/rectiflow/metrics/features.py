@@ -2,12 +2,14 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from rectiflow.errors import Refused, require, require_count
 from rectiflow.extras import extra
@@ -22,6 +24,7 @@ class Features(nn.Module, ABC):
     suffix: str
     settings = ""
     batch_size = 16
+    counted: Mapping[str, float] = {}
 
     @abstractmethod
     def extract(self, images: Tensor) -> Tensor:
@@ -30,8 +33,17 @@ class Features(nn.Module, ABC):
     def prepare(self) -> None:
         """Any slow work that must come before the first `extract`."""
 
-    def shrink(self, side: int) -> None:
-        """Get cheaper for images of this side, if there is a way."""
+    def shrink(self, shape: list[int]) -> bool:
+        """Get cheaper for images of this shape, if there is a way left."""
+        return False
+
+    def operations(self, shape: list[int]) -> float:
+        """For one image."""
+        if (key := self.settings) not in self.counted:
+            with FlopCounterMode(display=False) as counter:
+                self(torch.zeros(1, *shape, dtype=torch.uint8))
+            self.counted = {key: float(counter.get_total_flops())}
+        return self.counted[key]
 
     def classify(self, features: Tensor) -> Tensor | None:
         """Each image's class index, if this extractor knows the data's classes."""
@@ -112,9 +124,10 @@ class DINOv2(Features):
         self.suffix = f"_dinov2_{DINOV2_SIZES.get(width, 'own')}"
         self.metric, self.size, self.settings = f"fd{self.suffix}", size, f" at {size} px"
 
-    def shrink(self, side: int) -> None:
-        self.size = min(self.size, 56 if side <= 48 else 112)
+    def shrink(self, shape: list[int]) -> bool:
+        before, self.size = self.size, min(self.size, 56 if max(shape[1:]) <= 48 else 112)
         self.settings = f" at {self.size} px"
+        return self.size < before
 
     def extract(self, images: Tensor) -> Tensor:
         x = F.interpolate(rgb(images) / 255, self.size, mode="bicubic", antialias=True).clamp(0, 1)

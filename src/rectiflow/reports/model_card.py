@@ -32,7 +32,7 @@ def public(protocol: dict[str, object]) -> dict[str, object]:
 def model_card(flow: Flow, entry: Entry | None) -> str:
     """`entry` is the stage's in results.json."""
     model, data, k = flow.model, flow.data, flow.traits.distilled_steps
-    count = sum(weight.numel() for weight in model.parameters())
+    count = sum(weight.numel() for weight in model.network.parameters())
     facts = {
         "Data": f"{'Images' if data.codec.images else 'Points'} of shape {(*data.value_shape,)}",
         "Columns": ", ".join(data.columns),
@@ -41,6 +41,7 @@ def model_card(flow: Flow, entry: Entry | None) -> str:
         or ("An image" if data.given else ""),
         "Times": ", ".join(f"{time:g}" for time in data.times),
         "Source": "Other data" if flow.source_data else "Noise",
+        "Autoencoder, to bring": getattr(data.codec.shared(), "name", ""),
         "Network": f"{type(model.network).__name__}, {count:,} parameters",
         "Path": f"{type(model.path).__name__}, {type(model.path.scheduler).__name__}",
         "Sampler": f"Distilled to {k} Euler step(s)" if k else type(flow.sampler).__name__,

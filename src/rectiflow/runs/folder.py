@@ -108,7 +108,8 @@ class Run:
 
     def discard(self) -> None:
         """Remove a run that was refused before it began, so that its folder can be used again."""
-        for name in ("config.yaml", "results.json", "initial.json", "initial.safetensors", ".lock"):
+        first = ("config.yaml", "results.json", "scoring.json", ".lock")
+        for name in (*first, "initial.json", "initial.safetensors"):
             self.file(name).unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()

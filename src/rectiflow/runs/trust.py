@@ -19,7 +19,7 @@ IMPLIED = {
 }
 OWN_NAMES = re.compile(
     r"config\.yaml|metrics\.csv|report\.html|multirun\.yaml|comparison\.\w+|\.lock"
-    r"|(results|data|sweep|wandb|flow|initial)\.json|\w+\.safetensors"
+    r"|(results|data|sweep|wandb|flow|initial|scoring)\.json|\w+\.safetensors"
     r"|round_\d+|distilled|earlier|wandb",
     re.IGNORECASE,
 )

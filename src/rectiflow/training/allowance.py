@@ -1,106 +1,91 @@
 """Lowering the counts that say "up to", so that scoring does not swamp a short run.
 
-The cost is counted in operations and not timed. So jobs that do the same work get the same
-protocol, on any processor and any number of them.
+The cost is counted in operations and not timed, so it is the same on any processor. The outcome is
+stored, because all the rounds of a run, and all the jobs of a sweep, must be scored alike.
 """
 
-from collections.abc import Callable
-from typing import Any
+import math
+from contextlib import nullcontext
 
 import torch
+from filelock import FileLock
 from torch.utils.flop_counter import FlopCounterMode
 
 from rectiflow.config.parts import flexible
+from rectiflow.files import read_json, reading, write_json
 from rectiflow.flows import Flow
 from rectiflow.progress import note
 from rectiflow.runs.folder import Run
-from rectiflow.training.callbacks import FID, Pictures, Probe
-from rectiflow.training.callbacks.probe import Costs
-from rectiflow.training.inputs import RunData
+from rectiflow.training.callbacks.probe import Costs, Probe
+from rectiflow.training.world import World
 
 SHARE, SECONDS = 1 / 3, 25  # Of the training's work; and what any run may take.
 RATES = {"cpu": 5e10, "mps": 1e12, "cuda": 2e13}  # Operations a second, on the slow side.
-ADAPTIVE_EVALUATIONS = 100
+ADAPTIVE_EVALUATIONS, MOST_HALVINGS = 100, 16
 
 
-def operations(work: Callable[..., Any], *arguments: Any) -> float:
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        work(*arguments)
-    return float(counter.get_total_flops())
-
-
-def costs_of(flow: Flow, autoguided: bool) -> Costs:
+def costs_and_allowance(run: Run, flow: Flow) -> tuple[Costs, float]:
+    settings, rate = run.settings, RATES[flow.device.type]
     x, condition, generator = flow.start(("costs",), 0, 1)
     field = flow.field(condition, 1.0)
-    network = operations(field, x, x.new_full((1,), 0.5))
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        field(x, x.new_full((1,), 0.5))
     field.model, field.nfe = lambda x, t, **_: torch.zeros_like(x), 0
     if not flow.sampler.adaptive:
         flow.sampler(field, x, generator)
-    network *= 2 if autoguided or flow.guidance != 1 else 1
-    evaluations = field.nfe or ADAPTIVE_EVALUATIONS
-    return Costs(network, evaluations * network, flow.data.codec.operations)
-
-
-def allowance(run: Run, flow: Flow) -> float:
-    settings, rate = run.settings, RATES[flow.device.type]
-    step = 3 * settings.batch_size * costs_of(flow, False).network
-    most = (settings.trainer.max_time or float("inf")) * rate
-    stages = [most if s.steps is None else min(s.steps * step, most) for s in run.stages]
-    return max(SHARE * sum(stages), SECONDS * rate)
-
-
-def halve(probe: Probe, keys: list[str]) -> None:
-    """A picture or a loss on a few points still tells something. A distance does not."""
-    for key in keys:
-        n = getattr(probe, key)
-        spare = key == "quick" or (key == "samples" and isinstance(probe, FID))
-        setattr(
-            probe, key, n // 2 if n // 2 >= probe.least else 0 if spare else min(n, probe.least)
-        )
-
-
-def fit_to_run(probes: dict[str, Probe], inputs: RunData, flow: Flow) -> None:
-    """A count that is a plain number costs what it costs: the user has chosen it."""
-    run, settings, data = inputs.run, inputs.run.settings, inputs.data.dataset
-    counts = {
-        probe: keys
-        for name, probe in probes.items()
-        if (keys := [k for k, v in (settings.callbacks[name] or {}).items() if flexible(v)])
-    }
-    if not counts or not flow.traits.flat:
-        return
-    costs, allowed = costs_of(flow, settings.autoguidance != 1), allowance(run, flow)
-    fids = [probe for probe in counts if isinstance(probe, FID) and hasattr(probe, "extractor")]
-    image = torch.zeros(1, *flow.data.value_shape, dtype=torch.uint8)
-    features = {fid: operations(fid.extractor, image) for fid in fids}
-
-    def cost(probe: Probe) -> float:
-        points = len(run.stages) * (probe.samples + settings.evaluation.during * probe.quick)
-        if not (isinstance(probe, FID) and probe in features and points):
-            return points * probe.cost(costs)
-        real = min(probe.rows, len(data.train)) + min(probe.samples, len(data.held_out))
-        return (
-            points * probe.cost(costs) + (points * (len(probe.steps) + 1) + real) * features[probe]
-        )
-
-    def fits() -> bool:
-        return sum(map(cost, counts)) <= allowed
-
-    if fits():
-        return
-    for fid in fids:
-        if flexible(settings.features.get("size")) and "samples" in counts[fid]:
-            fid.extractor.shrink(max(image.shape[2:]))
-            features[fid] = operations(fid.extractor, image)
-        if flexible(settings.evaluation.reference) and "samples" in counts[fid]:
-            counts[fid].append("rows")
-    for _ in range(16):
-        for probe in [] if fits() else [p for p in counts if cost(p) > allowed / 12]:
-            halve(probe, counts[probe])
-    for probe in counts:
-        if isinstance(probe, Pictures) and cost(probe) > allowed:
-            probe.steps = ()
-    note(
-        "This run scores briefly, to leave its time to training. `rectiflow evaluate` scores in"
-        " full, and a count such as callbacks.fid.samples=2048 is kept as it is."
+    plain = counter.get_total_flops()
+    network = plain * (1 if settings.autoguidance == flow.guidance == 1 else 2)
+    costs = Costs(
+        network, (field.nfe or ADAPTIVE_EVALUATIONS) * network, flow.data.codec.operations
     )
+    step, most = 3 * settings.batch_size * plain, (settings.trainer.max_time or math.inf) * rate
+    training = sum(most if s.steps is None else min(s.steps * step, most) for s in run.stages)
+    return costs, max(SHARE * training, SECONDS * rate)
+
+
+def flexible_keys(run: Run, name: str) -> list[str]:
+    """A plain number costs what it costs: the user has chosen it."""
+    settings = run.settings
+    keys = [key for key, value in (settings.callbacks[name] or {}).items() if flexible(value)]
+    shared = {"size": settings.features.get("size"), "reference": settings.evaluation.reference}
+    return keys + [key for key, value in shared.items() if flexible(value) and "samples" in keys]
+
+
+def fit_to_run(probes: dict[str, Probe], run: Run, flow: Flow, world: World) -> None:
+    keys = {name: own for name in probes if (own := flexible_keys(run, name))}
+    if not keys or not flow.traits.flat:
+        return
+    done = dict.fromkeys(keys, 0)
+
+    def lower(name: str) -> None:
+        probes[name].lower(keys[name])
+        done[name] += 1
+
+    def decide() -> dict[str, int]:
+        (costs, allowed), during = costs_and_allowance(run, flow), run.settings.evaluation.during
+        for _ in range(MOST_HALVINGS):
+            work = {name: probes[name].work(costs, len(run.stages), during) for name in keys}
+            for name in keys if sum(work.values()) > allowed else ():
+                if work[name] > allowed / 12:
+                    lower(name)
+        return done
+
+    swept, wanted = (run.path.parent / "sweep.json").exists(), {}
+    file = (run.path.parent if swept else run.path) / "scoring.json"
+    with world.together():
+        if world.leads:
+            with FileLock(file.with_name(".scoring.lock")) if swept else nullcontext():
+                if not (file.exists() and (swept or run.results["rounds"])):
+                    write_json(file, decide())
+            with reading(file):
+                wanted = {
+                    k: min(int(n), MOST_HALVINGS) for k, n in read_json(file).items() if k in keys
+                }
+    for name, times in world.broadcast(wanted).items():
+        for _ in range(times - done[name]):
+            lower(name)
+    if any(done.values()):
+        note(
+            "This run scores briefly, to leave its time to training. `rectiflow evaluate` scores in"
+            " full, and a count such as callbacks.fid.samples=2048 is kept as it is."
+        )

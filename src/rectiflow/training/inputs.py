@@ -135,6 +135,10 @@ class RunData:
                 f" as in source.columns=[{','.join(data.columns[:20])}].",
             )
             require(
+                data.train.codes is None or data.train.codes.shape[1] == 1,
+                "Latents are not mirrored together with their source: set data.flip=false.",
+            )
+            require(
                 settings.source.get("label") is None and not settings.source.get("flip"),
                 "A source takes no label and no flip of its own: leave them out, and choose its"
                 " columns with source.columns.",

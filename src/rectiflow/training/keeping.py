@@ -19,19 +19,19 @@ def averaged_weights(module: Any) -> dict[str, Tensor]:
 
 
 class KeepEarly(Callback):
-    """Holds the averaged weights from an eighth of the way through."""
+    """Holds the averaged weights from an eighth of the way through, and no sooner than `LEARNT`."""
 
     def __init__(self) -> None:
         self.step = 0
         self.weights: dict[str, Tensor] = {}
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        if not self.weights and module.progress >= EARLY:
+        if not self.weights and module.progress >= EARLY and trainer.global_step >= LEARNT:
             self.step, self.weights = trainer.global_step, averaged_weights(module)
 
     def guides(self, step: int) -> bool:
         """Whether they can guide the weights of that step."""
-        return LEARNT <= self.step <= step / 2
+        return 0 < self.step <= step / 6
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self.step, "weights": self.weights}

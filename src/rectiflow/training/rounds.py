@@ -46,7 +46,7 @@ def train(folder: str, trust: bool) -> None:
         with world.together():
             flow = rehearse(inputs, world)
         named = prepared_probes(inputs, world)
-        fit_to_run(named, inputs, flow)
+        fit_to_run(named, run, flow, world)
         probes = [*named.values()]
         del flow
         tracker = logger if isinstance(logger, Tracker) and world.leads else None

@@ -97,7 +97,7 @@ class WandB:
             self.remote.log({"results": wandb.Table(columns=[*header], data=rows)})
         if exit_code == 0 and self.upload_weights:
             artifact = wandb.Artifact(f"weights-{self.state['id']}", "model")
-            for pattern in ("config.yaml", "data.json", "*/weights.safetensors"):
+            for pattern in ("config.yaml", "data.json", "*/*.safetensors"):
                 for file in run.path.glob(pattern):
                     artifact.add_file(str(file), file.relative_to(run.path).as_posix())
             self.remote.log_artifact(artifact)

@@ -85,7 +85,7 @@ class Likelihood(Probe):
         lossy = type(flow.data.codec).log_determinant is Codec.log_determinant
         if lossy or not flow.traits.facts >= {*LIKELIHOOD} or held_out.values.isnan().any():
             return {}
-        white = flow.data.codec.white or 255
+        white = 255 if held_out.values.dtype == torch.uint8 else flow.data.codec.white or 255
         levels = (65535 if white == 1 else white) / 2  # In a unit of [−1, 1].
         rows, conditioning = held_out.spread_over(n), flow.model.conditioning
         sampler, chunk = flow.backward_sampler, chunk_size(flow.shape) // 4

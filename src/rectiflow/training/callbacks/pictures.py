@@ -1,6 +1,6 @@
 """Pictures of samples and trajectories."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -33,13 +33,18 @@ class Pictures(Quality):
         super().__init__(samples, quick, steps)
         self.records = records
 
+    def lower(self, keys: Collection[str]) -> None:
+        self.steps = () if self.samples <= self.least else self.steps
+        super().lower(keys)
+
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         if not (evaluation.world.leads and evaluation.folder and evaluation.flow.traits.flat):
             return {}
         flow, images = evaluation.flow, evaluation.data.images
-        if images and flow.examples and not (self.records or evaluation.data.public):
-            return {}  # Samples are then likenesses of the user's own images.
-        arrays = len(flow.shape) > 1 and not images
+        arrays, source = len(flow.shape) > 1 and not images, evaluation.source
+        origin = evaluation.data if flow.examples else source
+        if (images or arrays) and origin and not (self.records or origin.public):
+            return {}  # Samples are then likenesses of the user's own records.
         n = min(n, 64 if images else 4 if arrays else chunk_size(flow.shape))
         x0, condition, generator = flow.start(evaluation.name, 0, n)
         if "label" in condition and images:
@@ -57,7 +62,6 @@ class Pictures(Quality):
             x1 = values(flow.solve(x0, condition, generator, sampler)[0])
             png = grid(x1) if images else array_picture(x1.numpy()) if arrays else over_data(x1)
             evaluation.save_picture(f"samples_{name}", png)
-        source = evaluation.source
         if (
             flow.data.times
             or arrays

@@ -1,7 +1,7 @@
 """What every measuring callback is, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -131,6 +131,17 @@ class Probe(Callback, ABC):
     def cost(self, costs: Costs) -> float:
         """Of measuring one point, so that a short run can measure on fewer."""
         return 0.0
+
+    def work(self, costs: Costs, stages: int, during: int) -> float:
+        """Of all its measures in a run."""
+        return stages * (self.samples + during * self.quick) * self.cost(costs)
+
+    def lower(self, keys: Collection[str]) -> None:
+        """Get cheaper, by about a half, through these settings."""
+        if "samples" in keys:
+            self.samples = max(self.samples // 2, min(self.samples, self.least))
+        if "quick" in keys:
+            self.quick = self.quick // 2 if self.quick >= 2 * self.least else 0
 
     def convert(self, x: Tensor) -> Tensor:
         """A batch of your own loader, as it is kept for measuring against."""

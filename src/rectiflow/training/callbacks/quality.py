@@ -1,6 +1,6 @@
 """Sample quality at each number of steps, beside the floor that real data scores."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -58,6 +58,8 @@ class Wasserstein(Quality):
 
     The floor is training data against the same held-out points, averaged over two draws.
     """
+
+    least = 32
 
     def __init__(
         self, samples: int = 2048, quick: int = 0, steps: Sequence[int] = (1, 2, 4, 8)
@@ -125,6 +127,28 @@ class FID(Quality):
             with world.together():
                 make = self.features or Inception()
                 self.extractor = make if isinstance(make, Features) else make(data)
+            self.shape, self.real = (
+                [*data.train.values.shape[1:]],
+                (len(data.train), len(data.held_out)),
+            )
+
+    def work(self, costs: Costs, stages: int, during: int) -> float:
+        if not (hasattr(self, "extractor") and self.samples + self.quick):
+            return 0.0
+        each = self.extractor.operations(self.shape)
+        real = min(self.rows, self.real[0]) + min(self.samples, self.real[1])
+        return (
+            super().work(costs._replace(decoder=costs.decoder + each), stages, during) + real * each
+        )
+
+    def lower(self, keys: Collection[str]) -> None:
+        """Smaller inputs come before fewer samples. A distance on very few is not worth taking."""
+        if not hasattr(self, "extractor") or ("size" in keys and self.extractor.shrink(self.shape)):
+            return
+        too_few = "samples" in keys and self.samples < 2 * self.least
+        super().lower(keys)
+        self.samples = 0 if too_few else self.samples
+        self.rows = max(self.rows // 2, self.least) if "reference" in keys else self.rows
 
     def measure(self, evaluation: Evaluation, n: int) -> dict[str, Score]:
         if not evaluation.data.images:

@@ -13,6 +13,8 @@ from rectiflow.training.callbacks.quality import solved
 class Spectrum(Probe):
     """Against held-out data, about each channel's real mean. The floor is training data's."""
 
+    least = 32
+
     def cost(self, costs: Costs) -> float:
         return costs.sampler
 
