@@ -1,6 +1,8 @@
 """The docs' `bash` and `python` blocks, run page by page. `sh` blocks need more than a test has."""
 
+import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -41,3 +43,24 @@ def test_the_reference_names_every_key():
         key for key, _ in leaves(config) if not key.startswith(("hydra", "defaults", "likelihood"))
     ]
     assert [key for key in keys if f"`{key}`" not in text and "_target_" not in key] == []
+
+
+def test_the_api_page_is_that_of_the_docstrings():
+    page = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
+    assert page == (ROOT / "docs/api.md").read_text("utf-8"), "Run python docs/make_api.py"
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [
+        ("reflow", r"Round 1: [12]\.\d+\nRound 2: 0\.0\d+\n$"),
+        ("posterior", r"(19\.[7-9]|20\.[0-2])\d ± 0\.\d+\n$"),
+    ],
+    ids=["reflow", "posterior"],
+)
+def test_a_notebook_shows_what_it_says(name, printed, capsys):
+    scope = {}
+    for cell in json.loads((ROOT / f"examples/{name}.ipynb").read_text("utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), scope)
+    assert re.search(printed, capsys.readouterr().out)

@@ -90,6 +90,7 @@ class Flow:
         return replace(self, interval=(*Clock(times).model_time(ends).tolist(),))
 
     def to(self, device: torch.device | str) -> Self:
+        """Move it to a device, in place."""
         self.model.to(device)
         return self
 

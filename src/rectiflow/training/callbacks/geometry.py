@@ -12,7 +12,10 @@ from rectiflow.training.callbacks.quality import MAX_W2_POINTS, real_points
 
 
 class Straightness(Probe):
-    """For points, also the normalised path energy |PE − W2²| / W2², with W2 from source to data."""
+    """How far the trajectories are from straight lines at constant speed, along `steps` steps.
+
+    For points, also the normalised path energy |PE − W2²| / W2², with W2 from source to data.
+    """
 
     def __init__(self, samples: int = 2048, quick: int = 0, steps: int = 50) -> None:
         super().__init__(samples, quick)
