@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from rectiflow import flows
 from rectiflow.networks import MLP, DiT, UNet
+from rectiflow.networks.columns import ColumnEncoder
 from rectiflow.networks.layers import Attention, Dropout
 from rectiflow.training.optimizers import Muon, orthogonalise
 
@@ -121,3 +122,10 @@ def test_attention_in_bfloat16_is_the_fused_one():
     with torch.autocast("cpu", torch.bfloat16):
         rounded = attention(x)
     assert (rounded - attention(x)).norm() < 0.02 * rounded.norm()
+
+
+def test_equal_given_rows_are_encoded_as_they_would_be_apart():
+    encoder, rows = ColumnEncoder(5, 2), torch.randn(4, 5)
+    rows[3] = rows[0].flip(0)
+    order = torch.tensor([3, 0, 0, 2, 3, 1])
+    assert_close(encoder(rows[order]), torch.cat([encoder(rows[i, None]) for i in order]))

@@ -6,12 +6,12 @@ defaults:
 
 steps: 6000
 batch_size: 32
-# A small network is best spent on the noisy times, where shapes are decided. An answer to a given
-# image needs the detail too, and must keep its calibration, so there the times are nearly uniform.
-autoguidance: ${if:${oc.select:data.condition,null},1.0,2.0}
+# A small network is best spent on the noisy times, where shapes are decided. An answer to a paired
+# image has its shapes already and needs the detail, so there the times are nearly uniform.
+autoguidance: ${if_paired:${oc.select:data.condition,null},1.0,2.0}
 time:
-  mean: ${if:${oc.select:data.condition,null},0.0,-0.6}
-  std: ${if:${oc.select:data.condition,null},1.7,1.0}
+  mean: ${if_paired:${oc.select:data.condition,null},0.0,-0.6}
+  std: ${if_paired:${oc.select:data.condition,null},1.7,1.0}
 optimizer:
   lr: 8.0e-3
 sampler:

@@ -267,3 +267,14 @@ def test_inpainting_keeps_the_known_pixels_and_continues_them(cli, rng):
     x = (np.load("x.npy") + 1) * 127.5
     assert (x[:, :, 4:].round() == 201).all() and abs(x[:, :, :4].mean() - 201) < 25
     assert rectiflow.load("run").sample(64).mean((1, 2, 3)).std() > 0.2
+
+
+def test_a_box_prior_keeps_its_bounds_and_attention_reads_every_column(rng):
+    theta = rng.uniform(0, 1, 3000)
+    frame = pd.DataFrame(theta[:, None] + rng.normal(0, 0.2, (3000, 4)), columns=[*"abcd"])
+    job = [*TINY, "data.condition=[a,b,c,d]", "steps=250", "batch_size=256", "network.attention=1"]
+    flow = rectiflow.train(frame.assign(theta=theta), *job, "callbacks.posterior=null")
+    middle, edge = (flow.sample(2000, given=x) for x in ([0.3, 0.7, 0.4, 0.6], [0.0] * 4))
+    assert abs(middle.mean() - 0.5) < 0.03 and abs(middle.std() - 0.1) < 0.02
+    assert edge.min() > 0 and abs(edge.mean() - 0.08) < 0.03  # Half of a normal.
+    assert (edge == edge.min()).sum() == 1

@@ -38,6 +38,7 @@ def register() -> None:
             store.store(name, node.get(group, node), alias, package=alias)
     resolvers: dict[str, Callable[..., Any]] = {
         "if": lambda value, then, otherwise: otherwise if value is None else then,
+        "if_paired": lambda given, then, otherwise: otherwise if given in (None, "mask") else then,
         "share": lambda steps, *shares: max(round(steps * math.prod(shares)), 1),
         "bridge_epsilon": lambda sigma, otherwise: 2 * sigma**2 or otherwise,
     }

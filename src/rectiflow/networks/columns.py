@@ -7,24 +7,13 @@ from torch import Tensor, nn
 
 from rectiflow.flows.precision import wide
 
-WIDTH, MOST_HIDDEN = 32, 0.3
-
-
-class Hiding(nn.Dropout):
-    """Zeroes a share of each row's tokens, which is uniform up to `p`."""
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        if not self.training:
-            return tokens
-        share = self.p * torch.rand_like(tokens[:, :1, :1])
-        return tokens * (torch.rand_like(tokens[..., :1]) >= share)
+WIDTH = 32
 
 
 class ColumnEncoder(nn.Module):
     """From numbers of shape (n, columns) to features of shape (n, WIDTH).
 
     Every column goes through the same weights, so what they have in common is learned once.
-    Training hides some of a row's columns, which keeps it from memorising the row.
     """
 
     probe: Tensor
@@ -35,7 +24,6 @@ class ColumnEncoder(nn.Module):
             nn.Linear(1, WIDTH),
             nn.Parameter(0.3 * torch.randn(columns, WIDTH)),
         )
-        self.hide = Hiding(MOST_HIDDEN)
         options: dict[str, Any] = {"batch_first": True, "norm_first": True}
         self.layers = nn.Sequential(
             *(
@@ -50,5 +38,5 @@ class ColumnEncoder(nn.Module):
         keys, which = (wide(x) * wide(self.probe)).sum(1).unique(return_inverse=True)
         which = which.to(x.device)
         rows = x.new_empty(len(keys), x.shape[1]).index_put((which,), x)
-        features: Tensor = self.layers(self.hide(self.value(rows[..., None])) + self.place).mean(1)
+        features: Tensor = self.layers(self.value(rows[..., None]) + self.place).mean(1)
         return features.index_select(0, which)
