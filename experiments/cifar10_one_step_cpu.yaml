@@ -7,6 +7,8 @@ defaults:
 
 batch_size: 4
 keep: last
+optimizer:
+  lr: 3.0e-5
 reflow:
   rounds: 1
 distill:

@@ -1,5 +1,5 @@
 # @package _global_
-# One class-conditional round on MNIST, at global batch 32. About 5 minutes on one core.
+# One class-conditional round on MNIST, at global batch 32.
 defaults:
   - override /data: mnist
 

@@ -1,5 +1,6 @@
 # @package _global_
 # A one-step model of MNIST: one round, distilled by distribution matching. Global batch 32.
+# About an hour on one core without bfloat16.
 defaults:
   - override /data: mnist
 

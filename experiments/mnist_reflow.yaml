@@ -1,5 +1,5 @@
 # @package _global_
-# Two rounds on all of MNIST, at global batch 32. About 14 minutes on two cores.
+# Two rounds on all of MNIST, at global batch 32.
 defaults:
   - override /reflow.time: u_shaped
   - override /data: mnist

@@ -107,8 +107,9 @@ class VelocityModel(nn.Module):
         )
 
     def jump(self, field: Callable[..., Tensor], x: Tensor, /, **condition: Tensor) -> Tensor:
-        t = self.lead
-        y = t * self.mean[1] + (t**2 * self.data_spread**2 + (1 - t) ** 2).sqrt() * x
+        """A pretrained network would keep any noise beyond the path's, so it gets none."""
+        t, signal = self.lead, self.data_spread * getattr(self.network, "preconditioned", True)
+        y = t * self.mean[1] + ((t * signal) ** 2 + (1 - t) ** 2).sqrt() * x
         return y + (1 - t) * field(y, **condition) - x
 
     def velocity(
