@@ -14,6 +14,9 @@ from rectiflow.cli.main import main
 from rectiflow.training.stopping import STOP
 
 SHARED = Path(os.environ.get("RECTIFLOW_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+# Hugging Face's HTTP client overflows on a timeout of over 24 days.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86_400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
 
 
 class Outcome(NamedTuple):

@@ -52,7 +52,7 @@ def test_the_spectrum_of_a_wave_and_of_white_noise():
 @pytest.mark.slow
 def test_sine_waves_keep_their_spectrum_and_range():
     x = sines(500)
-    flow = rectiflow.train(x, "steps=600")
+    flow = rectiflow.train(x, "callbacks.w2=null", "callbacks.straightness=null")
     made = flow.sample(500).numpy()
     for values in (np.std, np.mean, np.min, np.max):
         gap = abs(values(made, (0, 2)) - values(x, (0, 2))) / x.std((0, 2))
