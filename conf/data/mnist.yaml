@@ -10,3 +10,4 @@ data:
   root: null # null is $RECTIFLOW_DATA, or else the cache folder
   flip: false
   condition: null # or mask, for inpainting
+autoguidance: 2.0 # Colour images lose by so much: it overdoes their contrast.

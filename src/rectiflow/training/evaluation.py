@@ -97,6 +97,8 @@ def evaluate(folder: str, trust: bool, config: Any, rounds: list[str], out: str)
         load_flow(run, stage)  # Refuse an impossible choice before scoring anything.
     inputs = RunData.load(run, world)
     probes = [*prepared_probes(inputs, world, likelihood=run.settings.likelihood).values()]
+    for probe in probes:  # Or real features would be taken for the quick measures too.
+        probe.quick = 0
     entries = [evaluate_stage(inputs, stage, probes, world, Path(out))[0] for stage in stages]
     if world.leads:
         Run(Path(out), run.config).record(rounds=entries, status="finished")
