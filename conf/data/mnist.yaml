@@ -1,6 +1,8 @@
 # @package _global_
 defaults:
   - override /optimizer: muon
+  - override /time: logit_normal
+  - override /reflow.time: u_shaped
   - override /features: classifier
   - override /recipe: small_images
   - override /network: unet
@@ -10,4 +12,7 @@ data:
   root: null # null is $RECTIFLOW_DATA, or else the cache folder
   flip: false
   condition: null # or mask, for inpainting
-autoguidance: 2.0 # Colour images lose by so much: it overdoes their contrast.
+# Digits are all shape, which is decided at the noisy times. Photographs lose by both of these.
+autoguidance: 2.0
+time:
+  mean: -0.6

@@ -1,17 +1,9 @@
 # @package _global_
 # Sized for a CPU. The recipes in experiments/ are larger.
-defaults:
-  - override /time: logit_normal
-  - override /reflow.time: u_shaped
-
 steps: 6000
 batch_size: 32
-# A small network is best spent on the noisy times, where shapes are decided. An answer to a paired
-# image has its shapes already and needs the detail, so there the times are nearly uniform.
+# The answer to a paired image must keep its calibration.
 autoguidance: ${if_paired:${oc.select:data.condition,null},1.0,1.5}
-time:
-  mean: ${if_paired:${oc.select:data.condition,null},0.0,-0.6}
-  std: ${if_paired:${oc.select:data.condition,null},1.7,1.0}
 optimizer:
   lr: 8.0e-3
 sampler:
