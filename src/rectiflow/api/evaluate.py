@@ -23,14 +23,8 @@ from rectiflow.reports.report import write_report
 from rectiflow.runs.folder import Run
 from rectiflow.runs.trust import require_free, require_no_links
 
-ALLOWED: tuple[str, ...] = (
-    *SAMPLING,
-    "features",
-    "callbacks",
-    "likelihood",
-    "evaluation.reference",
-)
-ALLOWED += (*PLACEMENT, *DATA_PATHS)
+SCORING = ("features", "callbacks", "likelihood", "evaluation.reference")
+ALLOWED = (*SAMPLING, *SCORING, *PLACEMENT, *DATA_PATHS)
 
 
 def evaluate(folder: Path, overrides: dict[str, str]) -> Run | None:

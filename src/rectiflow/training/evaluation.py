@@ -18,7 +18,9 @@ from rectiflow.training.inputs import RunData
 from rectiflow.training.world import World
 
 
-def prepared_probes(inputs: RunData, world: World, **more: Part | None) -> dict[str, Probe]:
+def prepared_probes(
+    inputs: RunData, world: World, during: int, **more: Part | None
+) -> dict[str, Probe]:
     run, settings = inputs.run, inputs.run.settings
 
     def features(dataset: Dataset) -> Any:
@@ -30,7 +32,7 @@ def prepared_probes(inputs: RunData, world: World, **more: Part | None) -> dict[
     }
     probes = {name: callback for name, callback in built.items() if isinstance(callback, Probe)}
     for probe in probes.values():
-        probe.quick = probe.quick if settings.evaluation.during else 0
+        probe.quick = probe.quick if during else 0
         probe.prepare(inputs.data.dataset, world)
     return probes
 
@@ -96,9 +98,8 @@ def evaluate(folder: str, trust: bool, config: Any, rounds: list[str], out: str)
     for stage in stages:
         load_flow(run, stage)  # Refuse an impossible choice before scoring anything.
     inputs = RunData.load(run, world)
-    probes = [*prepared_probes(inputs, world, likelihood=run.settings.likelihood).values()]
-    for probe in probes:  # Or real features would be taken for the quick measures too.
-        probe.quick = 0
+    named = prepared_probes(inputs, world, during=0, likelihood=run.settings.likelihood)
+    probes = [*named.values()]
     entries = [evaluate_stage(inputs, stage, probes, world, Path(out))[0] for stage in stages]
     if world.leads:
         Run(Path(out), run.config).record(rounds=entries, status="finished")

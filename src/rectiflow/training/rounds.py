@@ -45,7 +45,7 @@ def train(folder: str, trust: bool) -> None:
         )
         with world.together():
             flow = rehearse(inputs, world)
-        named = prepared_probes(inputs, world)
+        named = prepared_probes(inputs, world, run.settings.evaluation.during)
         fit_to_run(named, run, flow, world)
         probes = [*named.values()]
         del flow
