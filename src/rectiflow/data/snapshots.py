@@ -1,9 +1,11 @@
 """Unpaired snapshots of one population: a flow from the first, through the others, to the last."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Generator, Tensor
@@ -11,11 +13,13 @@ from torch import Generator, Tensor
 from rectiflow.data.module import FlowData
 from rectiflow.data.pairs import PairSource
 from rectiflow.data.points import Dataset, Points, moments, split
-from rectiflow.data.reading import Table
 from rectiflow.errors import require, require_number
 from rectiflow.flows import Codec, Coupling, DataSpec, Pairs, Space, Standardise
 from rectiflow.flows.snapshots import Clock, Stops
 from rectiflow.flows.spaces import EUCLIDEAN
+
+if TYPE_CHECKING:  # It brings pandas, which only tables need.
+    from rectiflow.data.reading import Table
 
 MAX_SNAPSHOTS, LEAST_ROWS = 200, 4
 
