@@ -49,7 +49,28 @@ def samples(n):
     return rectiflow("sample", run, f"n={n}", "sampler.steps=1", f"out={out}", private=True)
 
 
+def arrays(n, length=64):
+    np.save(file := new_path(".npy"), np.random.default_rng(0).normal(size=(n, 2, length)))
+    return measure("data=array", f"data.path={file}", "steps=50")
+
+
+def rows_of(n, job):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(n, 8))).add_prefix("c")
+    frame.assign(day=np.arange(n) % 4).to_parquet(file := new_path(".parquet"))
+    return measure("data=table", f"data.path={file}", job, "steps=100")
+
+
 JOBS = {
+    "series of shape (2, 64)": (20_000, arrays),
+    "length of 1,000 series": (64, partial(arrays, 1000)),
+    "steps of matching": (
+        50,
+        lambda n: measure(
+            "steps=50", "distill.k=1", "distill.objective=matching", f"distill.steps={n}"
+        ),
+    ),
+    "rows with given columns": (100_000, partial(rows_of, job="data.condition=[c0,c1,c2,c3]")),
+    "rows in snapshots": (100_000, partial(rows_of, job="data.time=day")),
     "2D steps": (2000, lambda n: measure(f"steps={n}")),
     "samples of images": (5000, samples),
     "reflow pairs of images": (5000, pairs),

@@ -21,7 +21,7 @@ def new_path(suffix=""):
     return Path(SCRATCH.name, f"{time.time_ns()}{suffix}")
 
 
-def process(*command, env=None, private=False):
+def process(*command, env=None, private=False, python=sys.executable):
     """What a command printed, its wall-clock seconds and its peak resident megabytes.
 
     `private` counts only anonymous memory, which leaves out memory-mapped files.
@@ -29,7 +29,7 @@ def process(*command, env=None, private=False):
     env = os.environ | {"XDG_CACHE_HOME": SCRATCH.name} | (env or {})
     with TemporaryFile("w+") as log:
         began, peak = time.perf_counter(), 0
-        command = [sys.executable, *map(str, command)]
+        command = [python, *map(str, command)]
         child = subprocess.Popen(command, stdout=log, stderr=log, env=env)
         state = Path(f"/proc/{child.pid}/status")
         while private and (found := re.search(r"RssAnon:\s+(\d+)", state.read_text())):
@@ -46,9 +46,11 @@ def rectiflow(*arguments, **options):
     return process("-m", "rectiflow", *arguments, **options)
 
 
-def side(name, *arguments):
+def side(name, *arguments, **options):
     """Call a function of sides.py."""
-    result = process(Path(__file__).with_name("sides.py"), name, *map(json.dumps, arguments))
+    result = process(
+        Path(__file__).with_name("sides.py"), name, *map(json.dumps, arguments), **options
+    )
     return result | json.loads(result["printed"].splitlines()[-1])
 
 

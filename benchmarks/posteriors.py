@@ -62,6 +62,28 @@ def sbi(task, seed, observations, overrides):
     return torch.cat(samples).numpy(), times
 
 
+def observed(task, count):
+    return pd.read_csv(ROOT / task / "observations.csv")[:count]
+
+
+def mean_c2st(task, samples):
+    reference = np.load(ROOT / task / "reference.npy")
+    pairs = zip(reference, samples.reshape(-1, *reference.shape[1:]), strict=False)
+    jobs = Parallel(int(os.environ.get("OMP_NUM_THREADS", -1)))
+    return {"C2ST": np.mean(jobs(delayed(c2st)(*pair) for pair in pairs))}
+
+
+def peer(task, count):
+    samples, times = sbi(task, 0, observed(task, count), [])
+    return {"seconds": times["training, s"]} | mean_c2st(task, samples)
+
+
+def scores_of(run, task, count):
+    return mean_c2st(
+        task, load(run).sample(10_000 * count, given=observed(task, count)).cpu().numpy()
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help="two_moons, slcp; or KEY=VALUE")
@@ -74,13 +96,10 @@ def main():
         sbi if arguments.sbi else ours,
     )
     for task in [text for text in arguments.rows if "=" not in text] or ("two_moons", "slcp"):
-        observations = pd.read_csv(ROOT / task / "observations.csv")[: arguments.observations]
-        reference, trials = np.load(ROOT / task / "reference.npy")[: len(observations)], []
+        observations, trials = observed(task, arguments.observations), []
         for seed in range(arguments.seeds):
             samples, found = side(task, seed, observations, overrides)
-            pairs = zip(reference, samples.reshape(reference.shape), strict=True)
-            jobs = Parallel(int(os.environ.get("OMP_NUM_THREADS", -1)))
-            trials.append(found | {"C2ST": np.mean(jobs(delayed(c2st)(*pair) for pair in pairs))})
+            trials.append(found | mean_c2st(task, samples))
         print(
             task, *overrides, "\n" + tabulate(trials, "keys", "github", floatfmt=".4g"), flush=True
         )

@@ -1,6 +1,6 @@
 """The timed loops that run outside rectiflow's command line, each in a process of its own.
 
-python sides.py NAME ARGUMENT ... prints what the function NAME returns, as JSON.
+python sides.py NAME ARGUMENT ... prints what the function NAME, or MODULE.NAME, returns, as JSON.
 """
 
 import copy
@@ -10,6 +10,7 @@ import sys
 import time
 from itertools import count
 from pathlib import Path
+from pkgutil import resolve_name
 
 import torch
 
@@ -243,14 +244,59 @@ def flow_matching_pairs(run, n):
 def our_pairs(run, n, error):
     """Reflow's solver for points, with the fewest steps that are as accurate."""
     from rectiflow.flows import Adams
-    from rectiflow.launch.processes import keep_freed_memory
 
-    keep_freed_memory()  # As in `rectiflow train`, which makes the pairs.
     flow, x0, miss = pair_problem(run, n)
     steps = next(k for k in count(1) if miss(flow.transport(x0[:2048], sampler=Adams(k))) <= error)
     began = now()
     flow.transport(x0, sampler=Adams(steps))
     return {"seconds": now() - began, "note": f"error {error:.1e} in {steps} Adams steps"}
+
+
+def likelihood_problem(run, n):
+    """A flow, data points, and the error in nats of the first 2,048 log densities."""
+    import rectiflow
+    from rectiflow.flows import RK4
+
+    flow, x1 = rectiflow.load(run, device=str(DEVICE)), ring().sample(n)[0].to(DEVICE)
+    truth = flow.log_prob(x1[:2048], sampler=RK4(100))
+    return flow, x1, lambda logs: (logs[:2048] - truth).square().mean().sqrt().item()
+
+
+def flow_matching_likelihood(run, n):
+    from flow_matching.solver import ODESolver
+
+    flow, x1, miss = likelihood_problem(run, n)
+    solver, began = ODESolver(lambda x, t: flow.model(x, t.expand(len(x)))), now()
+    arguments = flow.model.space.log_noise, None, "dopri5", 1e-5, 1e-5
+    logs = [
+        solver.compute_likelihood(x, *arguments, exact_divergence=True)[1] for x in x1.split(2048)
+    ]
+    return {"seconds": now() - began, "error": miss(logs[0])}
+
+
+def our_likelihood(run, n, error):
+    from rectiflow.flows import Adams
+
+    flow, x1, miss = likelihood_problem(run, n)
+    steps = next(
+        k for k in count(2, 2) if miss(flow.log_prob(x1[:2048], sampler=Adams(k))) <= error
+    )
+    began = now()
+    flow.log_prob(x1, sampler=Adams(steps))
+    return {"seconds": now() - began, "note": f"error {error:.1e} in {steps} Adams steps"}
+
+
+@torch.no_grad()
+def one_sample(run, bare, calls=500):
+    import rectiflow
+
+    flow = rectiflow.load(run, device=str(DEVICE))
+    x, t = torch.randn(1, *flow.shape, device=DEVICE), torch.zeros(1, device=DEVICE)
+    for i in range(-20, calls):
+        if i == 0:
+            began = now()
+        flow.model.network(x, t) if bare else flow.sample(1, seed=i + 20)
+    return {"seconds": now() - began}
 
 
 def seeded_inception(file):
@@ -308,4 +354,5 @@ def hardware():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    print(json.dumps(globals()[sys.argv[1]](*map(json.loads, sys.argv[2:]))))
+    function = globals().get(sys.argv[1]) or resolve_name(sys.argv[1])
+    print(json.dumps(function(*map(json.loads, sys.argv[2:]))))

@@ -1,7 +1,8 @@
 """rectiflow and its peers in alternation: python benchmarks/speed.py [ROW ...] [--repeats N]
 
 Ours runs through the command line, with Lightning, logging and the weight average on. It uses a GPU
-if there is one. The loss rows read MNIST and cifar10-jpeg from $RECTIFLOW_DATA.
+if there is one. Real data is read from $RECTIFLOW_DATA. SDV pins its own pandas, so $PEERS_PYTHON
+may name the Python of another environment that has rectiflow, sdv and sbi.
 Leave the machine otherwise idle.
 """
 
@@ -24,6 +25,7 @@ TUTORIAL = [
     "posterior_targets=false",
     "optimizer.lr=1e-3",
 ]
+ROOT, PEERS = os.environ.get("RECTIFLOW_DATA"), os.environ.get("PEERS_PYTHON", sys.executable)
 MIXTURES = [(8, 5.0, 0.5), (8, 5.0, 1.0), (5, 3.0, 0.3)]
 # Asked of another process, since a child's peak memory starts from its parent's.
 GPU, BF16 = map(side("hardware").get, ("gpu", "bf16"))
@@ -36,27 +38,67 @@ def step(peer, steps, batch, ot=False):
     return theirs, train(*TUTORIAL, *work)
 
 
+def ladder(theirs, job, rungs, score, lower, higher=()):
+    """Our shipped recipe, shortened to the first length at which it is as good in every score."""
+    for steps in rungs:
+        ours = job(f"steps={steps}")
+        found = score(ours)
+        if all(found[k] <= theirs[k] for k in lower) and all(found[k] >= theirs[k] for k in higher):
+            reached = ", ".join(f"{k} {theirs[k]:.3g}" for k in (*lower, *higher))
+            return theirs, ours | {"note": f"{reached} in {steps} steps"}
+    raise AssertionError("The peer's quality was never reached.")
+
+
 def field_error(mixture):
-    """Our shipped recipe, shortened to the first length on a ladder that is as good."""
     theirs = side("torchcfm_points", 20_000, 256, False, mixture)
     data = [f"data.{key}={v}" for key, v in zip(("modes", "radius", "std"), mixture, strict=True)]
-    for steps in (50, 70, 100, 150, 250, 350, 500, 1000):
-        ours = train(*data, f"steps={steps}", keep=["field_error"])
-        if ours["field_error"] <= theirs["error"]:
-            return theirs, ours | {"note": f"error {theirs['error']:.3f} in {steps} steps"}
-    raise AssertionError("The peer's error was never reached.")
+    job, rungs = partial(train, *data, keep=["field_error"]), (70, 100, 150, 250, 350, 500, 1000)
+    return ladder(theirs, job, rungs, lambda ours: {"error": ours["field_error"]}, ["error"])
 
 
 def image_loss(name, seconds):
-    """The same ladder, for the held-out loss. The peer's long run is made only once."""
-    root = os.environ["RECTIFLOW_DATA"]
-    theirs = once("torchcfm_images", name, root, seconds)
-    data = ["data=mnist"] if name == "mnist" else ["data=folder", f"data.path={Path(root, name)}"]
-    for steps in (50, 100, 150, 200, 300, 450, 700, 1000, 1500, 2500, 4000):
-        ours = train(*data, f"steps={steps}", "time=uniform")  # The times that the loss is over.
-        if side("our_image_loss", ours["run"], name, root)["loss"] <= theirs["loss"]:
-            return theirs, ours | {"note": f"loss {theirs['loss']:.3f} in {steps} steps"}
-    raise AssertionError("The peer's loss was never reached.")
+    """Ours trains on the uniform times that the loss is over. The peer's long run is made once."""
+    theirs = once("torchcfm_images", name, ROOT, seconds)
+    data = ["data=mnist"] if name == "mnist" else ["data=folder", f"data.path={Path(ROOT, name)}"]
+    job, rungs = (
+        partial(train, *data, "time=uniform"),
+        (50, 100, 150, 200, 250, 300, 400, 550, 750, 1000, 2000),
+    )
+    return ladder(
+        theirs, job, rungs, lambda ours: side("our_image_loss", ours["run"], name, ROOT), ["loss"]
+    )
+
+
+def adult():
+    theirs, files = once("tables.peer", "TVAE", python=PEERS), f"{ROOT}/tables/adult"
+    job = partial(train, "data=table", f"data.path={files}.data", f"data.test={files}.test")
+    lower, rungs = ["shape_error", "trend_error", "detector_auc"], (50, 100, 200, 400, 800, 2000)
+    return ladder(
+        theirs, job, rungs, lambda ours: side("tables.scores_of", ours["run"]), lower, ["utility"]
+    )
+
+
+def posterior(task, columns, rungs, observations=2):
+    theirs = once("posteriors.peer", task, observations, python=PEERS)
+    given = ",".join(f"x{j + 1}" for j in range(columns))
+    file = f"{ROOT}/posteriors/{task}/simulations.csv"
+    job = partial(train, "data=table", f"data.path={file}", f"data.condition=[{given}]")
+    return ladder(
+        theirs,
+        job,
+        rungs,
+        lambda ours: side("posteriors.scores_of", ours["run"], task, observations),
+        ["C2ST"],
+    )
+
+
+def snapshots(left_out=2):
+    theirs = once("snapshots.peer", file := f"{ROOT}/cells/embryoid.csv", left_out)
+    job = partial(
+        train, "data=table", f"data.path={file}", "data.time=time", f"data.leave_out={left_out}"
+    )
+    rungs = (50, 100, 200, 400, 800, 2000)
+    return ladder(theirs, job, rungs, lambda ours: side("snapshots.score", ours["run"]), ["W1"])
 
 
 once = cache(side)
@@ -87,9 +129,20 @@ def unet(task, bfloat16):
     }
 
 
-def pairs():
-    theirs = side("flow_matching_pairs", trained("mlp"), 100_000)
-    return theirs, side("our_pairs", trained("mlp"), 100_000, theirs["error"])
+def at_equal_error(task, n):
+    theirs = side(f"flow_matching_{task}", trained("mlp"), n)
+    return theirs, side(f"our_{task}", trained("mlp"), n, theirs["error"])
+
+
+def one_sample(*data):
+    """The peer is the bare network."""
+    brief = ["steps=2", "distill.k=1", "distill.steps=2", "distill.pairs=64"]
+    run = train(*data, *brief)["run"]
+    return side("one_sample", run, True), side("one_sample", run, False)
+
+
+def space(tokens):
+    return side("spaces.peer", tokens), side("spaces.ours", tokens)
 
 
 @cache
@@ -129,29 +182,41 @@ def ddp():
 
 
 # Without bfloat16 instructions, torchcfm as shipped already has our precision.
-UNET_TARGETS = {"": 3 if GPU else 2.5, "-bf16": 1.25} if BF16 else {"": 1.25}
+UNET_TARGETS = {"": 3, "-bf16": 1.8} if BF16 else {"": 1.25}
 # name: (the pair of measurements, and for each clock that is read, the target ratio)
 ROWS = {
     "step/lightning": (partial(step, "lightning_points", 3000, 256), {"seconds": 1}),
     "step/torchcfm": (partial(step, "torchcfm_points", 3000, 256), {"seconds": 1}),
-    "step/ot-256": (partial(step, "torchcfm_points", 600, 256, True), {"seconds": 2.5}),
-    "step/ot-1024": (partial(step, "torchcfm_points", 50, 1024, True), {"seconds": 2.5}),
+    "step/ot-256": (partial(step, "torchcfm_points", 600, 256, True), {"seconds": 3}),
+    "step/ot-1024": (partial(step, "torchcfm_points", 50, 1024, True), {"seconds": 8}),
     "ot/3072": (lambda: (side("exact_ot", False), side("exact_ot", True)), {"seconds": 2.5}),
     **{
         f"unet/{task}{suffix}": (partial(unet, task, bool(suffix)), {"seconds": target})
         for suffix, target in UNET_TARGETS.items()
         for task in ("train", "sample")
     },
-    "pairs": (pairs, {"seconds": 3}),
+    "pairs": (partial(at_equal_error, "pairs", 100_000), {"seconds": 3}),
+    "log_prob": (partial(at_equal_error, "likelihood", 20_480), {"seconds": 3}),
+    "space/tokens": (partial(space, True), {"training": 2, "sampling": 2}),
+    "space/sphere": (partial(space, False), {"training": 2, "sampling": 2}),
+    "one/mnist": (partial(one_sample, "data=mnist"), {"seconds": 0.67}),
+    "one/2d": (one_sample, {"seconds": 0.67}),
     "fid": (repeated_fid, {"wall": 2}),
     "sweep": (sweep, {"wall": 2.5}),
-    "ddp": (ddp, {"seconds": 1.7}),
+    "ddp": (ddp, {"seconds": 1.8}),
     **{
-        f"field/{'-'.join(map(str, m))}": (partial(field_error, m), {"seconds": 20, "wall": 4})
+        f"field/{'-'.join(map(str, m))}": (partial(field_error, m), {"seconds": 20, "wall": 6})
         for m in MIXTURES
     },
-    "loss/mnist": (partial(image_loss, "mnist", 900), {"seconds": 30}),
+    "loss/mnist": (partial(image_loss, "mnist", 900), {"seconds": 50}),
     "loss/cifar10-jpeg": (partial(image_loss, "cifar10-jpeg", 240), {"seconds": 5}),
+    "quality/adult": (adult, {"seconds": 10}),
+    "quality/two_moons": (
+        partial(posterior, "two_moons", 2, (100, 200, 400, 800)),
+        {"seconds": 10},
+    ),
+    "quality/slcp": (partial(posterior, "slcp", 8, (1000, 1400, 2000, 5000)), {"seconds": 10}),
+    "quality/snapshots": (snapshots, {"seconds": 10}),
 }
 
 
@@ -161,7 +226,7 @@ def summarise(name, trials, clock, target):
         [median(t[i][key] for t in trials) for i in (0, 1)] for key in (clock, "memory")
     )
     return [
-        name + (" (whole process)" if clock == "wall" else ""),
+        name + {"seconds": "", "wall": " (whole process)"}.get(clock, f" ({clock})"),
         *(f"{seconds:.3g}" for seconds in times),
         f"{median(ratios):.2f} ({ratios[0]:.2f}–{ratios[-1]:.2f})",
         f"{target:g}" + (" missed" if median(ratios) < target else ""),

@@ -1,13 +1,12 @@
 """Real tables with default settings: python benchmarks/tables.py [ROW ...] [--seeds N]
 
-It reads tables/ and earth/ from $RECTIFLOW_DATA. SDV pins its own pandas, so `--peers` names the
-Python of an environment that has it.
+It reads tables/ and earth/ from $RECTIFLOW_DATA. The rows TVAE and CTGAN need SDV.
 """
 
 import argparse
 import json
 import os
-import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -31,19 +30,6 @@ ROWS = {
     "quakes": {"path": "earth/quakes.csv", "sphere": "[latitude,longitude]"},
     "flood": {"path": "earth/flood.csv", "sphere": "[lat,long]"},
 }
-PEER = """
-import sys, time, pandas, torch
-from sdv import single_table
-from sdv.metadata import Metadata
-frame, name, seed = pandas.read_csv(sys.argv[1]), sys.argv[2], int(sys.argv[3])
-torch.manual_seed(seed)
-began = time.time()
-tables = {"adult": frame}
-model = getattr(single_table, name + "Synthesizer")(Metadata.detect_from_dataframes(tables))
-model.fit(tables)
-model.sample(len(frame))["adult"].to_csv(sys.argv[1], index=False)
-print(time.time() - began)
-"""
 
 
 def adult():
@@ -80,8 +66,7 @@ def ours(name, seed, overrides):
         "steps": entry["kept_step"],
     }
     if name == "adult":
-        data = adult()
-        return found | adult_scores(load(run).sample_table(len(data.train), seed), data)
+        return found | scores_of(run, seed)
     if "sphere" in settings:
         held_out = TableFile(ROOT / settings["path"]).load().held_out.values
         return found | {"nll": -float(load(run).log_prob(held_out).mean())}
@@ -89,23 +74,35 @@ def ours(name, seed, overrides):
     return found | {k: v for k, v in entry["metrics"].items() if k.startswith(kept)}
 
 
-def peer(python, name, seed):
-    data, file = adult(), new_path(".csv")
-    to_frame(data.train.values.numpy(), data.schema).to_csv(file, index=False)
-    printed = subprocess.check_output([python, "-c", PEER, file, name, str(seed)], text=True)
-    return {"command, s": float(printed.split()[-1])} | adult_scores(pd.read_csv(file), data)
+def peer(name, seed=0):
+    import torch
+    from sdv import single_table
+    from sdv.metadata import Metadata
+
+    data = adult()
+    to_frame(data.train.values.numpy(), data.schema).to_csv(file := new_path(".csv"), index=False)
+    torch.manual_seed(seed)
+    began, frames = time.perf_counter(), {"adult": pd.read_csv(file)}
+    model = getattr(single_table, f"{name}Synthesizer")(Metadata.detect_from_dataframes(frames))
+    model.fit(frames)
+    seconds = time.perf_counter() - began
+    return {"seconds": seconds} | adult_scores(model.sample(len(data.train))["adult"], data)
+
+
+def scores_of(run, seed=0):
+    data = adult()
+    return adult_scores(load(run).sample_table(len(data.train), seed), data)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"{', '.join(ROWS)}, CTGAN, TVAE; or KEY=VALUE")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--peers")
     arguments = parser.parse_args()
     overrides = [text for text in arguments.rows if "=" in text]
     for name in [text for text in arguments.rows if "=" not in text] or ROWS:
         trials = [
-            ours(name, seed, overrides) if name in ROWS else peer(arguments.peers, name, seed)
+            ours(name, seed, overrides) if name in ROWS else peer(name, seed)
             for seed in range(arguments.seeds)
         ]
         print(
