@@ -9,6 +9,7 @@ Leave the machine otherwise idle.
 import argparse
 import os
 import sys
+import time
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
@@ -26,6 +27,7 @@ TUTORIAL = [
     "optimizer.lr=1e-3",
 ]
 ROOT, PEERS = os.environ.get("RECTIFLOW_DATA"), os.environ.get("PEERS_PYTHON", sys.executable)
+ENOUGH = 50  # Seconds, after which a row is not repeated.
 MIXTURES = [(8, 5.0, 0.5), (8, 5.0, 1.0), (5, 3.0, 0.3)]
 # Asked of another process, since a child's peak memory starts from its parent's.
 GPU, BF16 = map(side("hardware").get, ("gpu", "bf16"))
@@ -244,7 +246,9 @@ def main():
     arguments, table = parser.parse_args(), []
     for name, (measure, targets) in ROWS.items():
         if any(name == row or name.startswith(f"{row}/") for row in arguments.rows or ROWS):
-            trials = [measure() for _ in range(arguments.repeats)]
+            trials, began = [], time.monotonic()
+            while len(trials) < arguments.repeats and time.monotonic() < began + ENOUGH:
+                trials.append(measure())
             for clock, target in targets.items():
                 table.append(summarise(name, trials, clock, target))
                 print(*table[-1], file=sys.stderr)
