@@ -82,7 +82,7 @@ likelihood: # only in `rectiflow evaluate`
   _target_: rectiflow.training.callbacks.Likelihood
   samples: 2048
 
-metric: null # what a job returns to an optimising sweeper; null is the many-step quality
+metric: null # what a job returns to an optimising sweeper; null suits the data
 
 hydra:
   run:

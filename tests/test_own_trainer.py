@@ -193,3 +193,15 @@ def test_token_sequences_train_through_the_same_module(source):
     assert (x.diff() % 5 == 1).all(1).float().mean() > 0.9
     with pytest.raises(Refused, match="not in Categorical"):
         fit(FlowMatching(Sequences(), space=flows.Categorical(4)), DataLoader(counting, 128), 1)
+
+
+def test_columns_of_very_different_sizes_are_all_learnt():
+    mean, spread = torch.tensor([5e4, 0.02]), torch.tensor([1e4, 1e-3])
+    rows = DataLoader(mean + spread * torch.randn(4096, 2), 256)
+    module, probe = rectiflow.FlowMatching(MLP([2], width=16)), rectiflow.Wasserstein(256, steps=[])
+    options = {"logger": False, "enable_checkpointing": False, "accelerator": "cpu"}
+    trainer = lightning.Trainer(max_epochs=2, callbacks=[probe], **options)
+    trainer.fit(module, rows)
+    z = (module.flow().sample(2000) - mean) / spread
+    assert z.mean(0).abs().max() < 0.15 and (z.std(0) - 1).abs().max() < 0.15
+    assert trainer.callback_metrics["w2_many"] < 0.6

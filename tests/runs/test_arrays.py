@@ -153,3 +153,10 @@ def test_latents_are_encoded_once_and_samples_are_decoded(cli, monkeypatch):
     autoencoder(1)
     with pytest.raises(Refused, match="not the autoencoder"):
         flow.sample(1)
+
+
+def test_an_array_of_images_brings_the_image_parts(cli):
+    np.savez("x.npz", RNG.integers(0, 256, (9, 8, 8, 3), dtype=np.uint8))
+    job = ["train", "data=table", "data.path=x.npz", "features=classifier", "--cfg", "job"]
+    assert all(part in cli(*job).out for part in ("UNet", "Classifier", "autoguidance: ${"))
+    assert "UNet" not in cli(*job, "network=mlp").out

@@ -9,6 +9,8 @@ from helpers import TINY, TINY_IMAGES, metrics, rows
 import rectiflow
 from rectiflow.data.reading import Options, read_table
 from rectiflow.errors import Refused
+from rectiflow.launch.job import chosen_metric
+from rectiflow.runs.folder import Run
 
 VALUES = np.random.default_rng(0).normal([5, -2000, 0], [1, 300, 1e-3], (40, 3)).round(7)
 FRAME = pd.DataFrame(VALUES, columns=["mass", "größe (m)", "c"])
@@ -238,3 +240,10 @@ def test_a_label_column_named_by_a_number_is_written_under_that_name(cli):
     cli("train", *TINY, *table, "steps=2", "hydra.run.dir=run")
     cli("sample", "run", "n=2", "label=y")
     assert rows("run/samples.csv")[0]["0"] == "y"
+
+
+def test_a_sweeper_gets_the_tables_own_score():
+    job = [*TINY, "callbacks.table.samples=256", "steps=5"]
+    run = rectiflow.train(torch.randn(300, 2), *job).run
+    assert "w2_many" in metrics(run)
+    assert chosen_metric(Run.open(run)) == metrics(run)["detector_auc"]

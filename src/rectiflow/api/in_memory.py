@@ -29,6 +29,7 @@ from torch.utils.data import (
 )
 
 from rectiflow.config.catalogue import choices
+from rectiflow.config.composition import IMAGE_PARTS
 from rectiflow.data.frames import Options, open_arrays
 from rectiflow.data.loaders import points_of, unpack
 from rectiflow.data.module import FlowData
@@ -41,8 +42,6 @@ from rectiflow.flows.randomness import seeded
 from rectiflow.flows.spec import as_tensor
 from rectiflow.flows.tables import Schema, to_frame
 from rectiflow.limits import memory
-
-IMAGES = ["recipe=small_images", "network=unet", "optimizer=muon", "features=dinov2"]
 
 
 def overrides_for(end: str, data: Any) -> list[str]:
@@ -187,7 +186,7 @@ def of_points(
 
 def network_parts(points: Points) -> list[str]:
     if points.codec.images:
-        return IMAGES
+        return IMAGE_PARTS
     return ["recipe=arrays", "network=unet"] if 3 <= points.values.ndim <= 5 else []
 
 

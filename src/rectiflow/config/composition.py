@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import hydra
 import yaml
@@ -21,6 +22,8 @@ from rectiflow.config.catalogue import ALIASES, CONF, OVERLAYS, choices, suggest
 from rectiflow.config.parts import leaves
 from rectiflow.config.schema import is_path
 from rectiflow.errors import Refused
+
+IMAGE_PARTS = ["recipe=small_images", "network=unet", "optimizer=muon", "features=dinov2"]
 
 
 def read_yaml(file: Path) -> Any:
@@ -81,7 +84,24 @@ def with_recipe(overrides: list[str]) -> list[str]:
             return [*overrides, "recipe=snapshots"]
         if typed.get("data.condition", "null") not in ("null", "mask"):
             return [*overrides, "recipe=given"]
+        chosen = any(key.startswith(("network", "experiment", "data.key")) for key in typed)
+        if not chosen and holds_images(Path(typed.get("data.path", "").strip("'\""))):
+            return [*(text for text in IMAGE_PARTS if text.split("=")[0] not in typed), *overrides]
     return overrides
+
+
+def holds_images(file: Path) -> bool:
+    """As `data=table` reads it. That also says what is wrong with a file that cannot be read."""
+    if file.suffix.lower() not in (".npy", ".npz"):
+        return False
+    import numpy as np
+
+    try:
+        stored = np.load(file, mmap_mode="r")
+        arrays = [stored] if isinstance(stored, np.ndarray) else stored.values()
+        return max(array.ndim for array in arrays) > 2
+    except OSError, ValueError, EOFError, BadZipFile:
+        return False
 
 
 def run_hydra(job: Callable[[DictConfig], Any], arguments: list[str]) -> None:

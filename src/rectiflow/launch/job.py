@@ -1,5 +1,6 @@
 """Running one job to its end, and recording how it ended."""
 
+import math
 import multiprocessing
 import os
 import sys
@@ -81,13 +82,17 @@ def reuse_training(run: Run) -> None:
 
 
 def chosen_metric(run: Run) -> float:
-    """What the job returns to Hydra: `metric` of the last stage, or else its many-step quality."""
+    """What the job returns to Hydra: `metric` of the last stage, or else that of its job.
+
+    W2 comes last, since on a small table it rewards collapse.
+    """
     metrics = run.results["rounds"][-1]["metrics"]
     if name := run.settings.metric:
         require(name in metrics, f"The last stage has no {name}. It has: {', '.join(metrics)}.")
         return float(metrics[name])
-    scores = [name for name in quality_names(metrics) if not name.endswith("_floor")]
-    return float(metrics[scores[-1]] if scores else metrics.get("detector_auc", "nan"))
+    quality = [name for name in quality_names(metrics) if not name.endswith("_floor")]
+    names = ["crps", "w1", "detector_auc", "spectrum_error", *quality[-1:]]
+    return next((float(metrics[name]) for name in names if name in metrics), math.nan)
 
 
 def print_summary(run: Run) -> None:

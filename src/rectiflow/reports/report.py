@@ -47,7 +47,7 @@ def data_url(png: bytes) -> str:
 
 def write_page(file: Path, charts: dict[str, Chart], **content: Any) -> None:
     environment = Environment(loader=PackageLoader("rectiflow.reports"), autoescape=True)
-    environment.filters["data_url"] = data_url
+    environment.filters |= {"data_url": data_url, "width": lambda png: int.from_bytes(png[16:20])}
     write(file, environment.get_template("page.html").render(content, charts=publish(charts, file)))
 
 

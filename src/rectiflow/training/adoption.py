@@ -15,10 +15,20 @@ from rectiflow.data.loaders import Unpacked, exists, points_of, shuffled
 from rectiflow.data.module import FlowData
 from rectiflow.data.points import Dataset, Points, split
 from rectiflow.errors import Refused, require
-from rectiflow.flows import DataSpec, Flow, VelocityModel
+from rectiflow.flows import DataSpec, Flow, Standardise, VelocityModel
 from rectiflow.flows.needs import check
 from rectiflow.flows.spec import as_floats
 from rectiflow.networks.base import Network
+
+UNEVEN = 20  # The ratio of two columns' spreads, from which each gets its own units.
+
+
+def uneven(x: Tensor) -> bool:
+    """Whether these are rows whose small columns would be lost beside their large ones."""
+    if x.ndim != 2 or len(x) < 32 or not x.is_floating_point():
+        return False
+    spreads = x.std(0)
+    return bool(0 < UNEVEN * spreads.min() < spreads.max())
 
 
 def spec_of(trainer: Trainer, space: flows.Space) -> tuple[DataSpec, DataSpec | None]:
@@ -41,7 +51,8 @@ def spec_of(trainer: Trainer, space: flows.Space) -> tuple[DataSpec, DataSpec | 
     for end in ends:
         points = points_of(end, 2**14)
         count = 0 if points.labels is None else int(points.labels.max()) + 1
-        specs.append(Dataset(points, points, [*map(str, range(count))]).spec(space))
+        codec = Standardise() if len(ends) == 1 and space.normal and uneven(points.values) else None
+        specs.append(Dataset(points, points, [*map(str, range(count))], codec=codec).spec(space))
     data, source = trainer.strategy.broadcast([*specs, None][:2])
     assert data
     return data, source

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from rectiflow.data.pairs import PairSource
 from rectiflow.data.points import Dataset
 from rectiflow.errors import require_count
 from rectiflow.files import write
-from rectiflow.flows import Euler, Flow, Sampler
+from rectiflow.flows import Euler, Flow, Sampler, Standardise
 from rectiflow.flows.conditions import Condition
 from rectiflow.flows.sources import chunk_size
 from rectiflow.training.adoption import dataset_of
@@ -182,7 +182,11 @@ class Probe(Callback, ABC):
             self.measure_own(trainer, module)
 
     def measure_own(self, trainer: Trainer, module: Any) -> None:
-        evaluation = Evaluation(module.flow(), self.own_data(trainer), World.of(module.device))
+        flow, data = module.flow(), self.own_data(trainer)
+        if isinstance(codec := flow.data.codec, Standardise):  # Scores are in the model's units.
+            train, held_out = (replace(p, codec=codec) for p in (data.train, data.held_out))
+            data = replace(data, train=train, held_out=held_out)
+        evaluation = Evaluation(flow, data, World.of(module.device))
         with torch.autocast(module.device.type, enabled=False):
             self.report(trainer, module, evaluation)
 
