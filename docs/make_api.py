@@ -2,10 +2,12 @@
 
 import inspect
 from pathlib import Path
+from pkgutil import resolve_name
 
 import rectiflow
 
 HEADER = "# Python API\n\nMade from the docstrings, by `python docs/make_api.py`. n counts points."
+DATA = "table.TableFile table.ArrayFile folder.Folder named.MNIST named.CIFAR10 module.FlowData"
 FLOW = "sample sample_table transport invert log_prob velocity between to save"
 
 
@@ -37,6 +39,8 @@ def page():
             # A dataclass with no docstring gets its signature as one.
             if own and callable(thing) and not (thing.__doc__ or f"{name}(").startswith(f"{name}("):
                 parts.append(entry(name, thing))
+    parts.append("## rectiflow.data")
+    parts += [entry(name, resolve_name(f"rectiflow.data.{name}")) for name in DATA.split()]
     return "\n\n".join(parts) + "\n"
 
 

@@ -200,7 +200,7 @@ def test_columns_of_very_different_sizes_are_all_learnt():
     rows = DataLoader(mean + spread * torch.randn(4096, 2), 256)
     module, probe = rectiflow.FlowMatching(MLP([2], width=16)), rectiflow.Wasserstein(256, steps=[])
     options = {"logger": False, "enable_checkpointing": False, "accelerator": "cpu"}
-    trainer = lightning.Trainer(max_epochs=2, callbacks=[probe], **options)
+    trainer = lightning.Trainer(max_epochs=12, callbacks=[probe], **options)
     trainer.fit(module, rows)
     z = (module.flow().sample(2000) - mean) / spread
     assert z.mean(0).abs().max() < 0.15 and (z.std(0) - 1).abs().max() < 0.15

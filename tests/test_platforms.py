@@ -34,6 +34,7 @@ for module in pkgutil.walk_packages(rectiflow.__path__, "rectiflow."):
 """
 
 
+@pytest.mark.slow
 def test_every_module_imports_with_only_the_signals_of_windows():
     done = subprocess.run([sys.executable, "-c", WINDOWS], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

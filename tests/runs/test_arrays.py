@@ -132,6 +132,7 @@ def autoencoder(seed):
     return vae.eval().requires_grad_(False)
 
 
+@pytest.mark.slow
 def test_latents_are_encoded_once_and_samples_are_decoded(cli, monkeypatch):
     vae, latent = autoencoder(0), ["codec=autoencoder", "codec.name=vae", "data.flip=true"]
     data = image_folder("set")

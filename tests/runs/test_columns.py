@@ -74,6 +74,7 @@ def test_such_rows_go_back_and_forth_and_export(numeric):
     )
 
 
+@pytest.mark.slow
 def test_the_likelihood_and_the_velocity_are_in_the_users_units():
     truth = stats.lognorm(2, scale=50)
     flow = rectiflow.train(truth.rvs((6000, 1), random_state=0), *SHORT)
@@ -192,6 +193,7 @@ def test_a_date_with_two_readings_is_refused():
         load(pd.DataFrame({"day": ["01/02/2024", "03/04/2024"] * 5, "a": RNG.random(10)}))
 
 
+@pytest.mark.slow
 def test_places_and_angles_have_their_density_by_area_and_radian(cli):
     up = stats.vonmises_fisher([-1, 0, 0], 8)  # Across the date line.
     turn, xyz = stats.vonmises(4, np.pi), up.rvs(N, random_state=0)

@@ -366,6 +366,7 @@ HUGE = [
 ]
 
 
+@pytest.mark.slow
 def test_huge_requests_are_refused_under_a_memory_cap(plain):
     commands = [["train", *text.split()] for text in HUGE]
     commands.append(["sample", str(plain), "n=1000000000000", "out=x.npy"])

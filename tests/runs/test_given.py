@@ -126,6 +126,7 @@ def test_guidance_narrows_and_ot_leaves_the_noise_unbiased(given_x, rng):
 
 
 @pytest.mark.parametrize("condition", ["[x]", "any"])
+@pytest.mark.slow
 def test_reflow_and_distillation_keep_the_condition(condition):
     later = [
         "reflow.rounds=2",
@@ -139,6 +140,7 @@ def test_reflow_and_distillation_keep_the_condition(condition):
     check_moments(x, posterior([2], np.array([102.0])), 0.2)
 
 
+@pytest.mark.slow
 def test_one_model_takes_any_subset_and_learns_from_rows_with_gaps(cli, rng):
     gappy = NORMAL.mask(rng.random(NORMAL.shape) < 0.1)
     flow = rectiflow.train(gappy, *SHORT, "steps=1200", "data.condition=any")
@@ -174,6 +176,7 @@ def test_any_subset_of_categories_and_numbers(rng):
     assert (eels["wet"].astype(str) == "True").mean() > 0.95
 
 
+@pytest.mark.slow
 def test_a_run_resumes_evaluates_and_fine_tunes(cli):
     NORMAL[:400].assign(kind=["p", "q"] * 200).to_csv("t.csv", index=False)
     data = [*TINY, *FEW, "steps=20", "data=table", "data.path=t.csv", "data.condition=[x,kind]"]

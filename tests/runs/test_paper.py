@@ -99,6 +99,7 @@ def run_graph(file, **inputs):
 
 
 @pytest.mark.parametrize("file", ["flow.pt2", "flow.onnx"])
+@pytest.mark.slow
 def test_a_graph_equals_transport_at_any_batch_size(cli, tables, file):
     choice = ["round=1", "sampler.steps=2", "guidance=2"]
     assert (

@@ -118,6 +118,7 @@ def test_two_tasks_with_sruns_variables_run_a_sweep_past_a_refused_job(single, t
     assert_same_up_to_rounding(folder / "1", single)
 
 
+@pytest.mark.slow
 def test_a_run_stopped_on_two_processes_resumes_on_one(cli, single):
     stop = "+callbacks.trouble={_target_:trouble.Trouble,action:SIGTERM,rank:1}"
     cli("train", *SETTINGS, *OWN, stop, "trainer.devices=2", "hydra.run.dir=run", expect=143)

@@ -79,6 +79,7 @@ def test_rounds_can_be_added_and_nothing_done_can_be_rewritten(cli, whole):
     assert Path("run/config.yaml").read_text() == before
 
 
+@pytest.mark.slow
 def test_dropout_muon_and_callback_state_resume_exactly(cli):
     images = [
         *TINY_IMAGES,
@@ -127,6 +128,7 @@ def test_a_requeued_slurm_job_continues(cli, whole, monkeypatch):
     assert_same(folder, whole)
 
 
+@pytest.mark.slow
 def test_a_save_that_runs_out_of_space_leaves_the_last_checkpoint_good(cli, whole):
     cli("train", *SETTINGS, trouble("SIGTERM"), "hydra.run.dir=run", expect=143)
     good = Path("run/round_1/checkpoint.pt").read_bytes()

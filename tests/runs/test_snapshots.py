@@ -87,6 +87,7 @@ def test_unbalanced_ot_keeps_a_growing_kind_to_itself():
     assert crossing(flows.Unbalanced(tau=100)) == pytest.approx(96 / 256, abs=0.04)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_and_refuses_what_has_no_meaning(cli):
     CELLS.assign(kind="a").to_csv("t.csv", index=False)
     data = [*TINY, "steps=20", "batch_size=32", "data=table", "data.path=t.csv", "data.time=day"]

@@ -12,6 +12,7 @@ from PIL import Image
 import rectiflow
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_runs_weights_in_its_units(cli):
     rng = np.random.default_rng(0)
     for name, shift in [("a", 100), ("b", 103)]:
@@ -47,7 +48,8 @@ def near_copies(samples, train):
     return float((nearest[:, 0] < nearest[:, 1] / 3).float().mean())
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in (1, 2))])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_small_table_is_not_memorised(capsys, seed):
     generator = torch.Generator().manual_seed(seed)
     x, fresh = (torch.randn(n, 8, generator=generator).double() for n in (120, 500))

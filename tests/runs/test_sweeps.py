@@ -166,6 +166,7 @@ def test_other_protocols_are_never_ranked_and_names_stay_text(cli, sweep):
     assert "\\input" not in Path("runs/comparison.tex").read_text()
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_resumes_after_a_move_with_jobs_that_never_began(cli, sweep):
     stop = "+callbacks.trouble={_target_:trouble.Trouble,action:SIGTERM}"
     cli(

@@ -247,3 +247,9 @@ def test_a_sweeper_gets_the_tables_own_score():
     run = rectiflow.train(torch.randn(300, 2), *job).run
     assert "w2_many" in metrics(run)
     assert chosen_metric(Run.open(run)) == metrics(run)["detector_auc"]
+
+
+def test_a_flow_from_a_table_is_scored_on_distinct_source_points():
+    job = [*TINY, "callbacks.table.samples=2000", "coupling=ot", "batch_size=64"]
+    run = rectiflow.train(torch.randn(2000, 2) + 2, *job, source=torch.randn(2000, 2)).run
+    assert metrics(run)["detector_auc"] < 0.62

@@ -244,6 +244,7 @@ def test_a_distilled_model_has_its_own_row_and_one_sampler(cli):
 @pytest.mark.parametrize(
     "route", [["objective=meanflow"], ["reflow.objective=meanflow", "reflow.rounds=2"]]
 )
+@pytest.mark.slow
 def test_meanflow_samples_in_one_step(cli, route):
     cli("train", *TINY, "steps=1000", "reflow.steps=300", *route, "hydra.run.dir=run")
     assert metrics("run")["w2_1"] < 1.4 * metrics("run")["w2_many"]

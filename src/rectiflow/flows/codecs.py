@@ -76,8 +76,8 @@ class Codec:
         kinds = {name_of(kind): kind for kind in descendants(Codec)}
         require(
             state["kind"] in kinds,
-            f"This needs the codec {state['kind']}: import it, or have its module on"
-            " Python's path and add trust=true.",
+            f"This needs the codec {state['kind']}: import it first. Or put its module on"
+            " Python's path, where trust=true finds it.",
         )
         codec, values = object.__new__(kinds[state["kind"]]), state["values"]
         vars(codec).update(values | {k: Codec.restore(values[k]) for k in state.get("codecs", ())})

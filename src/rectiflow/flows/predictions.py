@@ -17,6 +17,8 @@ from rectiflow.flows.schedulers import Schedule, off_zero
 
 
 class Prediction(ABC):
+    """How the network's output F becomes a velocity, v = skip · x + gain · F."""
+
     @abstractmethod
     def __call__(self, s: Schedule, sigma0: Tensor, sigma1: Tensor) -> tuple[Tensor, Tensor]:
         """The skip and the gain, each shaped like the schedule. The spreads are scalars."""

@@ -32,6 +32,8 @@ def moved(x: Tensor, weights: Iterable[float], slopes: Iterable[Tensor]) -> Tens
 
 
 class Sampler(ABC):
+    """Called as `sampler(field, x0)`, where the field maps x and t to a velocity."""
+
     needs: tuple[Need, ...] = (Need.VELOCITY,)
     # Error control mistakes bfloat16 rounding for stiffness, so adaptive solvers get float32.
     adaptive = False
@@ -113,16 +115,22 @@ class RungeKutta(FixedStep):
 
 
 class Midpoint(RungeKutta):
+    """Second order, with two evaluations a step. It never evaluates at t = 1."""
+
     a = ((), (1 / 2,))
     b = (0, 1)
 
 
 class Heun(RungeKutta):
+    """Second order, with an evaluation at each end of a step."""
+
     a = ((), (1,))
     b = (1 / 2, 1 / 2)
 
 
 class RK4(RungeKutta):
+    """Fourth order, with four evaluations a step."""
+
     a = ((), (1 / 2,), (0, 1 / 2), (0, 0, 1))
     b = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
 

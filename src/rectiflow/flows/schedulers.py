@@ -38,6 +38,8 @@ def off_zero(x: Tensor) -> Tensor:
 
 
 class Scheduler(ABC):
+    """α and β in x_t = α x1 + β x0. Implement `__call__`, which returns a `Schedule`."""
+
     @abstractmethod
     def __call__(self, t: Tensor) -> Schedule:
         """The weights and their derivatives at times of any shape."""

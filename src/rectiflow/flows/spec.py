@@ -14,6 +14,8 @@ from rectiflow.flows.precision import wide, widenable
 
 @dataclass
 class DataSpec:
+    """A flow's `data`: the shapes, names, codec and moments of one of its ends."""
+
     shape: list[int]  # Of one point, in the model's units.
     value_shape: list[int]  # The same, in the user's.
     codec: Codec = field(default_factory=Identity)

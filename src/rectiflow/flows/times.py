@@ -11,6 +11,8 @@ from rectiflow.flows.randomness import uniform
 
 
 class Times(ABC):
+    """A distribution of the training time. Implement `quantile`."""
+
     @abstractmethod
     def quantile(self, u: Tensor) -> Tensor:
         """Times of shape (n,), from uniform numbers of that shape."""
@@ -20,6 +22,8 @@ class Times(ABC):
 
 
 class Uniform(Times):
+    """Uniform on [0, 1]."""
+
     def quantile(self, u: Tensor) -> Tensor:
         return u
 

@@ -1,4 +1,4 @@
-"""What training made of a model, and so what may be asked of it."""
+"""The traits of a trained model."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from rectiflow.flows.samplers import Euler, Sampler
 
 @dataclass(frozen=True)
 class Traits:
+    """What training made of a model, and so what may be asked of it."""
+
     normal_source: bool = True  # Whether it starts from its space's own noise.
     independent_pairs: bool = True
     distilled_steps: int | None = None  # The k of a model distilled to k Euler steps.

@@ -4,6 +4,7 @@ from tabulate import tabulate
 
 from rectiflow.flows import Flow
 from rectiflow.flows.codecs import name_of
+from rectiflow.reports.names import Names
 from rectiflow.reports.summary import Entry, describe, headline, number
 from rectiflow.reports.text import markdown_text
 
@@ -51,7 +52,7 @@ def model_card(flow: Flow, entry: Entry | None) -> str:
     facts["Code to bring, and load with trust=True"] = ", ".join(foreign)
     tables = {}
     if entry:
-        facts["Training"] = f"Round {entry['round']}, {entry['steps']:,} steps"
+        facts["Training"] = f"{Names()(entry['name'])}, {entry['steps']:,} steps"
         rows = [
             [name, number(entry["metrics"][name]), describe(public(entry["protocols"][name]))]
             for name in headline(entry["metrics"])

@@ -16,6 +16,7 @@ TRAILING = (
     "detector_auc_floor",
     "invalid",
     "copies",
+    "copies_floor",
     *("conditional_nll", "crps", "coverage_90", "calibration_error", "rmse", "spread"),
     *("w1", "w1_floor", "w1_left_out", "w1_previous", "w1_ot_interpolant"),
     *("spectrum_error", "spectrum_error_floor"),

@@ -160,7 +160,7 @@ class Fit:
         if not any(isinstance(callback, WeightAverage) for callback in callbacks):
             callbacks.insert(2, WeightAverage(settings.ema))
         callbacks += [probe for probe in probes if probe.quick and probe.during]
-        callbacks += [] if settings.keep == "last" else [keeper]
+        callbacks += [keeper]
         from_scratch = not (settings.init_from or self.inputs.specs.blueprint or stage.number > 1)
         callbacks += [early] if from_scratch and settings.autoguidance != 1 else []
         callbacks += (
@@ -187,7 +187,7 @@ class Fit:
             checks = self.validation(module, pairs) if checked else None
             trainer.fit(module, batches, checks, ckpt_path=file if file.exists() else None)
         saver.check(module)
-        self.conclude(module, keeper, early, budget.read())
+        self.conclude(module, None if settings.keep == "last" else keeper, early, budget.read())
         saver.save(trainer, module)
         for probe in probes:  # They outlive the stage, and must not keep its optimiser alive.
             probe.watch(0, None)

@@ -13,7 +13,7 @@ from torch import Generator, Tensor
 
 from rectiflow.data.loaders import exists
 from rectiflow.data.pairs import PairSource
-from rectiflow.data.points import Dataset
+from rectiflow.data.points import Dataset, Points
 from rectiflow.errors import require_count
 from rectiflow.files import write
 from rectiflow.flows import Euler, Flow, Sampler, Standardise
@@ -69,6 +69,10 @@ class Evaluation:
         """Apply `work` to exactly n source points and their conditions, shared among processes."""
         firsts = range(0, n, chunk_size(self.flow.shape))
         return self.map(title, lambda first: work(*self.flow.start(self.name, first, n)), firsts)
+
+    def distinct(self, n: int) -> int:
+        """At most n samples, and no more than there are source points. Repeats would be found."""
+        return min(n, len(source)) if isinstance(source := self.flow.source, Points) else n
 
     def samplers(self, steps: Sequence[int]) -> dict[str, Sampler]:
         """Euler with each number of steps, then the flow's own sampler as "many"."""

@@ -74,7 +74,7 @@ class Wasserstein(Quality):
         data = evaluation.data
         if data.images or not evaluation.flow.traits.flat:
             return {}
-        n = min(n, len(data.held_out))
+        n = evaluation.distinct(min(n, len(data.held_out)))
         clouds, protocols = [], {}
         for name, sampler in evaluation.samplers(self.steps).items():
             sample = partial(solved, evaluation.flow, sampler)
@@ -162,7 +162,7 @@ class FID(Quality):
             )
             most = max(self.samples, self.quick)
             self.reference.prepare(most, evaluation.map, world.gather, world.leads_machine)
-        reference = self.reference
+        reference, n = self.reference, evaluation.distinct(n)
         against: dict[str, Any] = {
             "features": reference.extractor,
             "reference": len(reference.rows),

@@ -34,7 +34,7 @@ class TableScores(Probe):
         ):
             return {}
         # The detector fits a table of many columns slowly, so that gets fewer rows.
-        n = min(n, len(data.train), max(2**19 // len(data.schema), 2048))
+        n = min(evaluation.distinct(n), len(data.train), max(2**19 // len(data.schema), 2048))
         chunks, counts = zip(
             *evaluation.over_chunks("sampling", n, partial(solved, flow, flow.sampler)), strict=True
         )
