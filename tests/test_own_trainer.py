@@ -204,4 +204,4 @@ def test_columns_of_very_different_sizes_are_all_learnt():
     trainer.fit(module, rows)
     z = (module.flow().sample(2000) - mean) / spread
     assert z.mean(0).abs().max() < 0.15 and (z.std(0) - 1).abs().max() < 0.15
-    assert trainer.callback_metrics["w2_many"] < 0.6
+    assert trainer.callback_metrics["w2_many"] < 1.3 * trainer.callback_metrics["w2_floor"] < 1
