@@ -66,22 +66,21 @@ def observed(task, count):
     return pd.read_csv(ROOT / task / "observations.csv")[:count]
 
 
-def mean_c2st(task, samples):
-    reference = np.load(ROOT / task / "reference.npy")
-    pairs = zip(reference, samples.reshape(-1, *reference.shape[1:]), strict=False)
+def mean_c2st(task, count, samples):
+    reference = np.load(ROOT / task / "reference.npy")[:count]
+    pairs = zip(reference, samples.reshape(reference.shape), strict=True)
     jobs = Parallel(int(os.environ.get("OMP_NUM_THREADS", -1)))
     return {"C2ST": np.mean(jobs(delayed(c2st)(*pair) for pair in pairs))}
 
 
 def peer(task, count):
     samples, times = sbi(task, 0, observed(task, count), [])
-    return {"seconds": times["training, s"]} | mean_c2st(task, samples)
+    return {"seconds": times["training, s"]} | mean_c2st(task, count, samples)
 
 
 def scores_of(run, task, count):
-    return mean_c2st(
-        task, load(run).sample(10_000 * count, given=observed(task, count)).cpu().numpy()
-    )
+    samples = load(run).sample(10_000 * count, given=observed(task, count))
+    return mean_c2st(task, count, samples.cpu().numpy())
 
 
 def main():
@@ -99,7 +98,7 @@ def main():
         observations, trials = observed(task, arguments.observations), []
         for seed in range(arguments.seeds):
             samples, found = side(task, seed, observations, overrides)
-            trials.append(found | mean_c2st(task, samples))
+            trials.append(found | mean_c2st(task, len(observations), samples))
         print(
             task, *overrides, "\n" + tabulate(trials, "keys", "github", floatfmt=".4g"), flush=True
         )

@@ -85,8 +85,9 @@ def peer(name, seed=0):
     began, frames = time.perf_counter(), {"adult": pd.read_csv(file)}
     model = getattr(single_table, f"{name}Synthesizer")(Metadata.detect_from_dataframes(frames))
     model.fit(frames)
-    seconds = time.perf_counter() - began
-    return {"seconds": seconds} | adult_scores(model.sample(len(data.train))["adult"], data)
+    seconds, rows = time.perf_counter() - began, model.sample(len(data.train))["adult"]
+    times = {"command, s": time.perf_counter() - began, "seconds": seconds}
+    return times | adult_scores(rows, data)
 
 
 def scores_of(run, seed=0):

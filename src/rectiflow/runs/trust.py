@@ -28,10 +28,8 @@ OWN_NAMES = re.compile(
 def require_own_parts(node: Any) -> None:
     for name in targets(node):
         known = isinstance(name, str) and (name in own_parts() or name in IMPLIED)
-        pickled = str(name).endswith(".unpickle")
-        require(
-            known or not pickled, f"This run's Dataset is a pickle, which can run code. {TRUST}"
-        )
+        if str(name).endswith(".unpickle"):
+            require(known, f"This run's Dataset is a pickle, which can run code. {TRUST}")
         require(known, f"This run calls {name}, which is not part of rectiflow. {TRUST}")
 
 

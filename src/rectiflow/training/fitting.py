@@ -159,8 +159,7 @@ class Fit:
         callbacks = [saver, Follow(log, stage.number, first), budget, *named.values()]
         if not any(isinstance(callback, WeightAverage) for callback in callbacks):
             callbacks.insert(2, WeightAverage(settings.ema))
-        callbacks += [probe for probe in probes if probe.quick and probe.during]
-        callbacks += [keeper]
+        callbacks += [*(probe for probe in probes if probe.quick and probe.during), keeper]
         from_scratch = not (settings.init_from or self.inputs.specs.blueprint or stage.number > 1)
         callbacks += [early] if from_scratch and settings.autoguidance != 1 else []
         callbacks += (
